@@ -1,0 +1,124 @@
+// Package rules picks the rewrite that applies to a client and a topic.
+package rules
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"kproxy/codec"
+	"kproxy/rewrite"
+)
+
+// Rule says what to do with the batches of some topics and clients. For each
+// direction, the first rule that matches and has that section applies.
+type Rule struct {
+	// Topics and ClientIDs are globs; an empty list matches everything.
+	Topics    []string
+	ClientIDs []string
+	Produce   *rewrite.Target
+	Fetch     *Fetch
+}
+
+// Fetch is a rule's section for consumers.
+type Fetch struct {
+	rewrite.Target
+	// Accept lists the codecs that these consumers can read; nil means all.
+	Accept []codec.Codec
+}
+
+// List is an ordered set of rules.
+type List []Rule
+
+// ForClient returns the rules that can apply to a client.
+func (l List) ForClient(id string) List {
+	return slices.DeleteFunc(slices.Clone(l), func(r Rule) bool { return !matchAny(r.ClientIDs, id) })
+}
+
+// RequiredOnly returns the rules without their optional rewrites.
+func (l List) RequiredOnly() List {
+	var kept List
+	for _, r := range l {
+		if r.Fetch != nil {
+			kept = append(kept, Rule{Topics: r.Topics, ClientIDs: r.ClientIDs, Fetch: &Fetch{Accept: r.Fetch.Accept}})
+		}
+	}
+	return kept
+}
+
+// ProduceNamesTopics reports whether Produce needs a topic's name to choose.
+func (l List) ProduceNamesTopics() bool {
+	i := slices.IndexFunc(l, func(r Rule) bool { return r.Produce != nil })
+	return i >= 0 && len(l[i].Topics) > 0
+}
+
+// FetchNamesTopics reports whether Fetch needs a topic's name to choose.
+func (l List) FetchNamesTopics() bool {
+	i := slices.IndexFunc(l, func(r Rule) bool { return r.Fetch != nil })
+	return i >= 0 && len(l[i].Topics) > 0
+}
+
+// Produce returns the target for batches written to topic. An empty topic
+// stands for an id whose name is not known.
+func (l List) Produce(topic string) rewrite.Target {
+	if topic == "" && l.ProduceNamesTopics() {
+		return rewrite.Target{}
+	}
+	for _, r := range l {
+		if r.Produce != nil && matchAny(r.Topics, topic) {
+			return *r.Produce
+		}
+	}
+	return rewrite.Target{}
+}
+
+// Fetch returns the section for batches read from topic. An empty topic stands
+// for an id whose name is not known: it gets no optional rewrite, and only the
+// codecs that every rule that might apply accepts.
+func (l List) Fetch(topic string) Fetch {
+	if topic == "" && l.FetchNamesTopics() {
+		return Fetch{Accept: l.acceptedByAll()}
+	}
+	for _, r := range l {
+		if r.Fetch != nil && matchAny(r.Topics, topic) {
+			return *r.Fetch
+		}
+	}
+	return Fetch{}
+}
+
+func (l List) acceptedByAll() []codec.Codec {
+	var common []codec.Codec
+	for _, r := range l {
+		if r.Fetch == nil {
+			continue
+		}
+		switch accept := r.Fetch.Accept; {
+		case accept == nil:
+		case common == nil:
+			common = slices.Clone(accept)
+		default:
+			common = slices.DeleteFunc(common, func(c codec.Codec) bool { return !slices.Contains(accept, c) })
+		}
+		if len(r.Topics) == 0 {
+			break // no later rule can apply
+		}
+	}
+	return common
+}
+
+// CheckGlob reports a malformed pattern. Patterns have *, ? and [...].
+func CheckGlob(pattern string) error {
+	_, err := path.Match(hideSlashes(pattern), "")
+	return err
+}
+
+func matchAny(patterns []string, name string) bool {
+	return len(patterns) == 0 || slices.ContainsFunc(patterns, func(pattern string) bool {
+		ok, _ := path.Match(hideSlashes(pattern), hideSlashes(name)) // a malformed pattern matches nothing
+		return ok
+	})
+}
+
+// hideSlashes lets * match a slash, which is ordinary text in a client id.
+func hideSlashes(s string) string { return strings.ReplaceAll(s, "/", "\x00") }
