@@ -1,0 +1,168 @@
+package codec
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	zstdDefaultLevel = 3
+	zstdBlockSize    = 128 << 10
+
+	// zstdWindow spans a batch of Kafka's default maximum size. An encoder
+	// keeps twice its window, and a streaming reader needs as much as one.
+	zstdWindow = 1 << 20
+
+	// zstdMaxWindow is the most that libzstd writes. Reading a large window
+	// costs nothing here, because the output serves as the history.
+	zstdMaxWindow = 1 << 31
+)
+
+// A zstd.Encoder or Decoder can be shared, but then callers park to wait for
+// it, and its memory never goes away. Each pooled one serves one call at a time.
+var (
+	zstdEncoders [zstd.SpeedUltraCompression + 1]sync.Pool // of *zstd.Encoder, by level
+	zstdDecoders sync.Pool                                 // of *zstd.Decoder
+)
+
+// maxZstdLen covers every block being stored, and some room for the library
+// to find out that a block grows.
+func maxZstdLen(n int) int { return zstd.HeaderMaxSize + n + n/256 + 256 }
+
+// appendZstd writes one frame that declares its size, without which librdkafka
+// decodes by trial and error and old kafka-python stops at 1 MiB.
+func appendZstd(dst, src []byte, level int) ([]byte, error) {
+	speed := zstd.EncoderLevelFromZstd(level)
+	e, ok := zstdEncoders[speed].Get().(*zstd.Encoder)
+	if !ok {
+		var err error
+		e, err = zstd.NewWriter(nil,
+			zstd.WithEncoderLevel(speed),
+			zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(zstdWindow),
+			zstd.WithZeroFrames(true),
+			zstd.WithEncoderCRC(false), // the batch has one
+		)
+		if err != nil {
+			return nil, err
+		}
+	}
+	defer zstdEncoders[speed].Put(e)
+
+	frame := e.EncodeAll(src, dst[len(dst):])
+	if len(src) < 256 {
+		// Only a single-segment frame has a one-byte size, in the place of
+		// its window. The library's option for that would apply to large
+		// frames as well, and make their window as large as their content.
+		const singleSegment = 0x20
+		frame[4], frame[5] = singleSegment, byte(len(src))
+	}
+	// Nothing moves, unless a discarded attempt at a block outgrew dst.
+	return append(dst, frame...), nil
+}
+
+func decodeZstd(out, src []byte) (int, error) {
+	d, ok := zstdDecoders.Get().(*zstd.Decoder)
+	if !ok {
+		var err error
+		d, err = zstd.NewReader(nil,
+			zstd.WithDecoderConcurrency(1),
+			zstd.WithDecoderLowmem(false), // buffers of one size, whatever the frame
+			zstd.WithDecoderMaxWindow(zstdMaxWindow),
+			zstd.WithDecodeAllCapLimit(true),
+		)
+		if err != nil {
+			return 0, err
+		}
+	}
+	defer zstdDecoders.Put(d)
+
+	content, err := d.DecodeAll(src, out[:0:len(out)])
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		// The library takes a frame's word for its size.
+		if _, err := measureZstd(src); err != nil {
+			return 0, err
+		}
+		return 0, ErrTooLarge
+	}
+	if err != nil {
+		return 0, err
+	}
+	return copy(out, content), nil // in place already
+}
+
+// measureZstd checks the framing of src and guesses the size of its content.
+func measureZstd(src []byte) (uint64, error) {
+	var total uint64
+	for len(src) > 0 {
+		var h zstd.Header
+		body, err := h.DecodeAndStrip(src)
+		if err != nil {
+			return total, err
+		}
+		if h.Skippable {
+			if uint64(len(body)) < uint64(h.SkippableSize) {
+				return total, errTruncated
+			}
+			src = body[h.SkippableSize:]
+			continue
+		}
+		size, rest, err := measureZstdFrame(&h, body)
+		if err != nil {
+			return total, err
+		}
+		total, src = total+size, rest
+	}
+	return total, nil
+}
+
+// measureZstdFrame walks the blocks that follow the header h.
+func measureZstdFrame(h *zstd.Header, src []byte) (size uint64, rest []byte, err error) {
+	const raw, repeat, compressed = 0, 1, 2
+
+	maxBlock := uint64(zstdBlockSize)
+	if !h.SingleSegment {
+		maxBlock = min(maxBlock, h.WindowSize)
+	}
+	var guess, bound uint64
+	for last := false; !last; {
+		if len(src) < 3 {
+			return 0, nil, errTruncated
+		}
+		word := int(src[0]) | int(src[1])<<8 | int(src[2])<<16
+		kind, n := word>>1&3, word>>3
+		last, src = word&1 != 0, src[3:]
+		switch {
+		case n > zstdBlockSize:
+			return 0, nil, fmt.Errorf("a block of %d bytes is over the maximum of %d", n, zstdBlockSize)
+		case kind == raw, kind == repeat:
+			guess += uint64(n)
+			bound += uint64(n)
+		case kind == compressed:
+			guess += guessBlock(n, maxBlock, last)
+			bound += maxBlock
+		default:
+			return 0, nil, zstd.ErrReservedBlockType
+		}
+		if kind == repeat {
+			n = 1
+		}
+		if last && h.HasCheckSum {
+			n += 4
+		}
+		if len(src) < n {
+			return 0, nil, errTruncated
+		}
+		src = src[n:]
+	}
+	if !h.HasFCS {
+		return guess, src, nil
+	}
+	if h.FrameContentSize > bound {
+		return 0, nil, fmt.Errorf("a frame declares %d bytes and can hold only %d", h.FrameContentSize, bound)
+	}
+	return h.FrameContentSize, src, nil
+}
