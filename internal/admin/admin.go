@@ -1,0 +1,86 @@
+// Package admin serves kproxy's read-only HTTP pages: metrics and health.
+package admin
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// Server is a running admin server. It starts out not ready.
+type Server struct {
+	http  *http.Server
+	addr  net.Addr
+	ready atomic.Bool
+	done  chan struct{}
+}
+
+// Start binds address and serves until Close.
+func Start(address string, metrics prometheus.Gatherer, log *slog.Logger) (*Server, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	errorLog := slog.NewLogLogger(log.Handler(), slog.LevelWarn)
+	s := &Server{addr: listener.Addr(), done: make(chan struct{})}
+
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{
+		ErrorLog: errorLog,
+		// One failing collector should not hide the other series.
+		ErrorHandling: promhttp.ContinueOnError,
+	}))
+	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "ok") })
+	mux.HandleFunc("GET /readyz", s.readyz)
+	s.http = &http.Server{
+		Handler:        mux,
+		ReadTimeout:    10 * time.Second,
+		WriteTimeout:   30 * time.Second,
+		IdleTimeout:    2 * time.Minute,
+		MaxHeaderBytes: 16 << 10,
+		ErrorLog:       errorLog,
+	}
+	go s.serve(listener, log)
+	return s, nil
+}
+
+// Addr returns the address that was bound.
+func (s *Server) Addr() net.Addr { return s.addr }
+
+// SetReady decides whether /readyz answers 200 or 503.
+func (s *Server) SetReady(ready bool) { s.ready.Store(ready) }
+
+// Close stops the server at once: no page is worth waiting for.
+func (s *Server) Close() error {
+	err := s.http.Close()
+	<-s.done
+	return err
+}
+
+func (s *Server) serve(listener net.Listener, log *slog.Logger) {
+	defer close(s.done)
+	if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		log.Error("the admin server has stopped", "error", err)
+	}
+}
+
+func (s *Server) readyz(w http.ResponseWriter, _ *http.Request) {
+	if s.ready.Load() {
+		reply(w, http.StatusOK, "ok")
+	} else {
+		reply(w, http.StatusServiceUnavailable, "not ready")
+	}
+}
+
+func reply(w http.ResponseWriter, status int, text string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = io.WriteString(w, text+"\n") // fails only if the client has gone
+}

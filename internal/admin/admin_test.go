@@ -1,0 +1,83 @@
+package admin
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+func start(t *testing.T, metrics prometheus.Gatherer) *Server {
+	t.Helper()
+	s, err := Start("127.0.0.1:0", metrics, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := s.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return s
+}
+
+func expect(t *testing.T, s *Server, method, path string, wantStatus int, wantText string) {
+	t.Helper()
+	req, err := http.NewRequestWithContext(t.Context(), method, "http://"+s.Addr().String()+path, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	body, err := io.ReadAll(resp.Body)
+	if err := errors.Join(err, resp.Body.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if resp.StatusCode != wantStatus || !strings.Contains(string(body), wantText) {
+		t.Errorf("%s %s = %d %q, want %d with %q", method, path, resp.StatusCode, body, wantStatus, wantText)
+	}
+}
+
+func TestReadinessChangesAndLivenessDoesNot(t *testing.T) {
+	s := start(t, prometheus.NewRegistry())
+	expect(t, s, "GET", "/readyz", 503, "not ready")
+	s.SetReady(true)
+	expect(t, s, "GET", "/readyz", 200, "ok")
+	s.SetReady(false)
+	expect(t, s, "GET", "/readyz", 503, "not ready")
+	expect(t, s, "GET", "/livez", 200, "ok")
+}
+
+func TestMetricsAreLive(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	counter := prometheus.NewCounter(prometheus.CounterOpts{Name: "things_total", Help: "Things."})
+	registry.MustRegister(counter)
+	s := start(t, registry)
+	expect(t, s, "GET", "/metrics", 200, "things_total 0\n")
+	counter.Add(3)
+	expect(t, s, "GET", "/metrics", 200, "things_total 3\n")
+}
+
+func TestPagesAreReadOnly(t *testing.T) {
+	s := start(t, prometheus.NewRegistry())
+	for _, path := range []string{"/metrics", "/livez", "/readyz"} {
+		expect(t, s, "POST", path, 405, "")
+	}
+	expect(t, s, "HEAD", "/livez", 200, "")
+	expect(t, s, "GET", "/debug/pprof/", 404, "")
+}
+
+func TestPortInUse(t *testing.T) {
+	s := start(t, prometheus.NewRegistry())
+	_, err := Start(s.Addr().String(), prometheus.NewRegistry(), slog.New(slog.DiscardHandler))
+	if !errors.Is(err, syscall.EADDRINUSE) {
+		t.Errorf("Start on a taken port: %v, want EADDRINUSE", err)
+	}
+}
