@@ -1,6 +1,11 @@
 package rewrite
 
-import "kproxy/codec"
+import (
+	"slices"
+
+	"kproxy/codec"
+	"kproxy/internal/record"
+)
 
 // Format is a message format, Kafka's "magic".
 type Format uint8
@@ -32,4 +37,112 @@ type Target struct {
 	Level int
 	// Format is AnyFormat to keep each batch's own.
 	Format Format
+}
+
+// Peer is what the receiver can read. Meeting it is required: a batch that
+// cannot be made readable is its partition's error. The zero value reads all.
+type Peer struct {
+	MinFormat, MaxFormat Format
+	// Accept lists readable codecs; nil means all. None is always readable.
+	Accept []codec.Codec
+}
+
+// Policy decides what becomes of one partition's batches.
+type Policy struct {
+	Target Target
+	Peer   Peer
+	// NoDowngrade keeps Target.Format from lowering a batch's format.
+	NoDowngrade bool
+}
+
+// shape is the format and codec that a batch has, or is to get.
+type shape struct {
+	format Format
+	codec  codec.Codec
+}
+
+func shapeOf(b record.Batch) shape { return shape{V0 + Format(b.Magic()), b.Codec()} }
+
+func (f Format) magic() int8 { return int8(f - V0) }
+
+// plan is a policy's verdict on one batch.
+type plan struct {
+	have, need, want shape
+	// named is true if want.codec is the operator's choice, and so must shrink.
+	named bool
+	// skipped is why want falls short of the target, if it does.
+	skipped Reason
+}
+
+func (p plan) idle() bool { return p.want == p.have && p.need == p.have && p.skipped == 0 }
+
+func (p *Policy) plan(b record.Batch, dir direction) plan {
+	have := shapeOf(b)
+	need := p.Peer.readable(shape{p.Peer.clamp(have.format), have.codec}, dir)
+	pl := plan{have: have, need: need, want: need}
+	if b.Dataless() {
+		return pl
+	}
+	want := shape{need.format, have.codec}
+	switch f := p.Target.Format; {
+	case f == AnyFormat || f == need.format:
+	case f != p.Peer.clamp(f) || f < need.format && p.NoDowngrade:
+		pl.skipped = Unsupported
+	case f < need.format && dir == produce && b.Sequenced():
+		pl.skipped = Unrepresentable
+	default:
+		want.format = f
+	}
+	if p.Target.Recompress {
+		// A consumer gets the stand-in for a codec that it cannot read, but what
+		// is stored for good is never a codec that nobody asked for.
+		if named := (shape{want.format, p.Target.Codec}); dir == fetch || p.Peer.reads(named, dir) {
+			want, pl.named = named, true
+		} else {
+			pl.skipped = Unsupported
+		}
+	}
+	pl.want = p.Peer.readable(want, dir)
+	return pl
+}
+
+// readsAll reports whether nothing could ever be required for this peer.
+func (p *Peer) readsAll() bool {
+	return p.clamp(V0) == V0 && p.clamp(V2) == V2 && p.Accept == nil
+}
+
+func (p *Peer) clamp(f Format) Format {
+	if p.MaxFormat != AnyFormat {
+		f = min(f, p.MaxFormat)
+	}
+	return max(f, p.MinFormat)
+}
+
+func (p *Peer) reads(s shape, dir direction) bool {
+	switch {
+	case s.codec == codec.None:
+		return true
+	case s.codec == codec.Zstd && s.format < V2:
+		return false
+	case s.codec == codec.LZ4 && s.format == V0 && dir == fetch:
+		return false // clients disagree on its header checksum, so none suits them all
+	default:
+		return p.Accept == nil || slices.Contains(p.Accept, s.codec)
+	}
+}
+
+// readable returns s, with the stand-in codec if the peer cannot read its own.
+func (p *Peer) readable(s shape, dir direction) shape {
+	if p.reads(s, dir) {
+		return s
+	}
+	if s.codec = codec.Gzip; p.reads(s, dir) {
+		return s
+	}
+	for _, s.codec = range p.Accept {
+		if p.reads(s, dir) {
+			return s
+		}
+	}
+	return shape{s.format, codec.None}
 }

@@ -1,0 +1,128 @@
+package exchange
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/metrics"
+	"kproxy/rewrite"
+)
+
+// errorPause holds back a reply that has an error and no records. The consumer
+// will ask again at once, and meet the same batch.
+const errorPause = 500 * time.Millisecond
+
+// slot is a partition with records in a Fetch or ShareFetch reply.
+type slot struct {
+	topicKey
+	partition int32
+	// records and errorCode point into the reply.
+	records   *[]byte
+	errorCode *int16
+	// input is complete but for its Records.
+	input  rewrite.Partition
+	result rewrite.Result
+}
+
+// addSlot adds a partition to slots, if it has records.
+func addSlot(slots []slot, topic topicKey, partition int32, records *[]byte, errorCode *int16, policy rewrite.Policy) []slot {
+	if len(*records) == 0 {
+		*records = []byte{} // several clients cannot read a null here
+		return slots
+	}
+	return append(slots, slot{topicKey: topic, partition: partition, records: records, errorCode: errorCode, input: rewrite.Partition{Policy: policy}})
+}
+
+// delivery is the records of a reply, rewritten.
+type delivery struct {
+	slots   []slot
+	growth  int
+	bytes   int
+	changed bool
+	failed  bool
+}
+
+// pause returns how long to hold the reply back.
+func (d *delivery) pause() time.Duration {
+	if d.failed && d.bytes == 0 {
+		return errorPause
+	}
+	return 0
+}
+
+type rewriteFunc func(rewrite.Memory, []rewrite.Partition, int) (rewrite.Output, error)
+
+// deliver rewrites the records of a reply in place, and counts them. A
+// partition whose required rewrite fails gets an error that resets no offset.
+func (x *exchange) deliver(reply received, slots []slot, maxBytes int, run rewriteFunc) (delivery, error) {
+	d := delivery{slots: x.rotate(slots)}
+	if len(d.slots) == 0 {
+		return d, nil
+	}
+	parts := make([]rewrite.Partition, len(d.slots))
+	for i, s := range d.slots {
+		parts[i] = s.input
+		parts[i].Records = *s.records
+	}
+	out, err := run(reply.Lease, parts, min(maxBytes, x.maxRecordBytes()))
+	if err != nil {
+		return d, err
+	}
+	x.countWork(metrics.Fetch, &out.Tally)
+	x.countDelivered(metrics.Fetch, &out.Tally)
+
+	for i, res := range out.Results {
+		s := &d.slots[i]
+		d.growth += len(res.Records) - len(*s.records)
+		d.bytes += res.Out
+		d.changed = d.changed || res.Changed
+		s.result, *s.records = res, res.Records
+		if res.Err != nil {
+			d.failed, *s.errorCode = true, kerr.UnknownServerError.Code
+			x.report(metrics.Fetch, s.name, s.partition, res.Err)
+		} else if res.In > 0 {
+			x.Metrics.AddTopicBytes(metrics.Fetch, s.name, true, res.Out, res.In)
+		}
+	}
+	return d, nil
+}
+
+// finish returns the frame for a reply whose records have been dealt with.
+func (x *exchange) finish(reply received, resp kmsg.Response, d *delivery, start time.Time) (Frame, error) {
+	reply.Delay = max(reply.Delay, d.pause())
+	frame := reply.Frame
+	rerouted, err := x.reroute(resp)
+	if err == nil && (rerouted || d.changed || x.translated) {
+		frame, err = x.encodeReply(reply, d.growth, resp)
+	}
+	if len(d.slots) > 0 {
+		x.Metrics.ObserveRewrite(metrics.Fetch, time.Since(start))
+	}
+	return frame, err
+}
+
+// rotate returns the slots, beginning with another one each
+// time: the broker believes that it served them all, so if a reply is trimmed
+// only kproxy can keep the turns fair. They are sorted first, since clients
+// and brokers rotate too, and two rotations can cancel out.
+func (x *exchange) rotate(slots []slot) []slot {
+	if len(slots) < 2 {
+		return slots
+	}
+	slices.SortFunc(slots, func(a, b slot) int {
+		return cmp.Or(strings.Compare(a.name, b.name), bytes.Compare(a.id[:], b.id[:]), cmp.Compare(a.partition, b.partition))
+	})
+	x.turn++
+	first := x.turn % uint(len(slots))
+	return slices.Concat(slots[first:], slots[:first])
+}
+
+// maxRecordBytes is what the records of a frame may come to, with room left
+// for the fields around them.
+func (sh *Shared) maxRecordBytes() int { return sh.MaxFrameBytes - sh.MaxFrameBytes/8 }

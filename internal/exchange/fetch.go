@@ -1,0 +1,165 @@
+package exchange
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/codec"
+	"kproxy/internal/compat"
+	"kproxy/rewrite"
+)
+
+// fetching is the exchange of one consumer's Fetch request.
+type fetching struct {
+	*exchange
+	req      *kmsg.FetchRequest
+	versions compat.Versions
+	// version is the one that goes to the broker.
+	version int16
+}
+
+func (x *exchange) fetch() error {
+	req := kmsg.NewPtrFetchRequest()
+	in, err := x.read(req)
+	if err != nil {
+		return err
+	}
+	defer in.Lease.Release()
+	if !fromConsumer(req) {
+		return x.relay.Send(in.Frame, nil) // a follower stores the bytes that it gets
+	}
+	f := &fetching{exchange: x, req: req}
+	if f.versions, f.version, err = x.upstreamVersion(); err != nil {
+		return err
+	}
+	if req.Version >= compat.TopicIDs && x.rules.FetchNamesTopics() {
+		if err := resolve(x, in, req.Topics, func(t kmsg.FetchRequestTopic) topicID { return t.TopicID }); err != nil {
+			return err
+		}
+	}
+	// A broker before Kafka 4 keeps zstd topics from old versions. One that serves
+	// v0-3 is left to do so until it says that it cannot.
+	beforeKafka4 := f.versions.Serves(kmsg.Fetch, 0)
+	if f.version != req.Version || x.brokerRefusedZstd || beforeKafka4 && req.Version >= compat.FetchV2Format {
+		f.allowZstd()
+	}
+	x.translated = f.version != req.Version
+	if f.convertsDown() {
+		in.Lease.Release() // nothing that is sent on aliases it
+		return f.fetchDown()
+	}
+
+	frame := in.Frame
+	if maxBytes := f.upstreamMaxBytes(); x.translated || maxBytes != req.MaxBytes {
+		upstream := *req
+		upstream.Version, upstream.MaxBytes = f.version, maxBytes
+		if frame, err = x.encodeRequest(in, 0, &upstream); err != nil {
+			return err
+		}
+	}
+	req.Topics, req.ForgottenTopics = nil, nil // not kept while the broker waits
+	return x.relay.Send(frame, f.editReply)
+}
+
+func fromConsumer(req *kmsg.FetchRequest) bool {
+	const consumer, debuggingConsumer = -1, -2
+	id := req.ReplicaID
+	if req.Version >= 15 {
+		id = req.ReplicaState.ID
+	}
+	return id == consumer || id == debuggingConsumer
+}
+
+// allowZstd raises the upstream version so far that the broker will send zstd,
+// and reports whether that was a change.
+func (f *fetching) allowZstd() bool {
+	if f.version >= compat.FetchZstd || !f.versions.Serves(kmsg.Fetch, compat.FetchZstd) {
+		return false
+	}
+	f.version = compat.FetchZstd
+	return true
+}
+
+func (f *fetching) incremental() bool { return f.req.SessionEpoch > 0 }
+
+// upstreamMaxBytes is the client's own limit, unless the reply could then be
+// larger than a frame may be.
+func (f *fetching) upstreamMaxBytes() int32 {
+	most := int64(f.maxRecordBytes())
+	var sum int64
+	for _, t := range f.req.Topics {
+		for _, p := range t.Partitions {
+			sum += int64(max(p.PartitionMaxBytes, 0))
+		}
+	}
+	if sum <= most && !f.incremental() {
+		return f.req.MaxBytes
+	}
+	return int32(min(int64(f.req.MaxBytes), most))
+}
+
+// mayDowngrade reports whether a format rule may lower this client's batches.
+// Old formats cannot mark aborted records, nor carry what v12 relies on.
+func (f *fetching) mayDowngrade() bool { return f.req.IsolationLevel == 0 && f.req.Version < 12 }
+
+// convertsDown reports whether the reply may need formats v0 or v1.
+func (f *fetching) convertsDown() bool {
+	return f.req.Version < compat.FetchV2Format || f.mayDowngrade() && slices.ContainsFunc(f.req.Topics, func(t kmsg.FetchRequestTopic) bool {
+		format := f.rules.Fetch(t.Topic).Format
+		return format == rewrite.V0 || format == rewrite.V1
+	})
+}
+
+// policy says what this client wants, and what it can read, of a topic.
+func (f *fetching) policy(topic string) rewrite.Policy {
+	rule := f.rules.Fetch(topic)
+	p := rewrite.Policy{Target: rule.Target, Peer: rewrite.Peer{Accept: rule.Accept}}
+	switch {
+	case f.req.Version >= compat.FetchZstd:
+	case rule.Accept == nil:
+		p.Peer.Accept = withoutZstd
+	default:
+		p.Peer.Accept = slices.DeleteFunc(slices.Clone(rule.Accept), func(c codec.Codec) bool { return c == codec.Zstd })
+	}
+	switch {
+	case f.req.Version < compat.FetchV1Format:
+		p.Peer.MaxFormat = rewrite.V0
+	case f.req.Version < compat.FetchV2Format:
+		p.Peer.MaxFormat = rewrite.V1
+	}
+	return p
+}
+
+func (f *fetching) slots(resp *kmsg.FetchResponse, noDowngrade bool) []slot {
+	var slots []slot
+	for _, t := range resp.Topics {
+		topic := topicKey{f.topics.name(t.Topic, t.TopicID), t.TopicID}
+		policy := f.policy(topic.name)
+		policy.NoDowngrade = noDowngrade
+		for i := range t.Partitions {
+			p := &t.Partitions[i]
+			slots = addSlot(slots, topic, p.Partition, &p.RecordBatches, &p.ErrorCode, policy)
+		}
+	}
+	return slots
+}
+
+// editReply handles a pipelined fetch. Its session is not tracked, so the
+// consumer's offsets are not known, and no format is lowered.
+func (f *fetching) editReply(frame Frame) (Frame, error) {
+	start := arrived(frame)
+	resp := kmsg.NewPtrFetchResponse()
+	reply, err := decodeReply(frame, resp, f.version)
+	if err != nil {
+		return frame, err
+	}
+	d, err := f.deliver(reply, f.slots(resp, true), int(f.req.MaxBytes), f.Rewriter.Fetch)
+	if err != nil {
+		return frame, err
+	}
+	if f.translated {
+		compat.FitFetch(resp, f.req.Version)
+	}
+	return f.finish(reply, resp, &d, start)
+}

@@ -1,0 +1,138 @@
+package exchange
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/internal/wire"
+)
+
+// Decoded messages take far more memory than their bytes, so requests that
+// kproxy decodes have bounds of their own, well above any real one.
+const (
+	maxBodyWithoutRecords = 4 << 20
+	costPerByte           = 32
+	maxProduceEntries     = 1 << 17
+	costPerProduceEntry   = 768
+	// Smaller frames are not charged for this, so that they never wait.
+	chargedFrom = 16 << 10
+)
+
+// received is a frame that has been decoded. The message aliases it.
+type received struct {
+	Frame
+	tags wire.Tags
+}
+
+// read decodes the current request into req. The caller releases the frame.
+func (x *exchange) read(req kmsg.Request) (received, error) {
+	frame, err := x.relay.Read()
+	if err != nil {
+		return received{}, err
+	}
+	req.SetVersion(x.header.Version)
+	tags, err := decodeRequest(frame, req)
+	if err != nil {
+		frame.Lease.Release()
+		return received{}, fmt.Errorf("%s v%d request: %w", x.header.Key.Name(), x.header.Version, err)
+	}
+	return received{frame, tags}, nil
+}
+
+func decodeRequest(frame Frame, req kmsg.Request) (wire.Tags, error) {
+	tags, body, err := wire.SplitRequest(frame.Bytes, req.IsFlexible())
+	if err != nil {
+		return nil, err
+	}
+	cost, err := decodingCost(req, body)
+	if err == nil && len(frame.Bytes) >= chargedFrom {
+		err = frame.Lease.Charge(cost)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := req.ReadFrom(body); err != nil {
+		return nil, fmt.Errorf("%w: its fields do not fit its size", wire.ErrMalformed)
+	}
+	return tags, nil
+}
+
+func decodingCost(req kmsg.Request, body []byte) (int, error) {
+	if kmsg.Key(req.Key()) != kmsg.Produce {
+		if len(body) > maxBodyWithoutRecords {
+			return 0, fmt.Errorf("%w: %d bytes, where the limit without records is %d", wire.ErrMalformed, len(body), maxBodyWithoutRecords)
+		}
+		return len(body) * costPerByte, nil
+	}
+	entries, err := wire.ProduceEntries(body, req.GetVersion())
+	if entries > maxProduceEntries {
+		return 0, fmt.Errorf("%w: %d topics and partitions, where the limit is %d", wire.ErrMalformed, entries, maxProduceEntries)
+	}
+	return entries * costPerProduceEntry, err
+}
+
+func decodeReply(frame Frame, resp kmsg.Response, version int16) (received, error) {
+	resp.SetVersion(version)
+	tags, err := wire.DecodeReply(frame.Bytes, resp)
+	if err != nil {
+		return received{}, fmt.Errorf("%w: %w", ErrBadReply, err)
+	}
+	return received{frame, tags}, nil
+}
+
+// encodeRequest builds a frame under the lease of from, which then holds nothing
+// else. The frame will be about growth bytes longer than from's.
+func (x *exchange) encodeRequest(from received, growth int, req kmsg.Request) (Frame, error) {
+	return from.replace(growth, func(dst []byte) ([]byte, error) { return wire.AppendRequest(dst, x.header, from.tags, req) })
+}
+
+// encodeReply is encodeRequest for replies.
+func (x *exchange) encodeReply(from received, growth int, resp kmsg.Response) (Frame, error) {
+	return from.replace(growth, func(dst []byte) ([]byte, error) {
+		return wire.AppendReply(dst, x.header.CorrelationID, from.tags, resp)
+	})
+}
+
+func (r received) replace(growth int, encode func(dst []byte) ([]byte, error)) (Frame, error) {
+	if r.Lease == nil {
+		bytes, err := encode(nil)
+		return Frame{Bytes: bytes, Delay: r.Delay}, err
+	}
+	const headroom = 512 // for longer addresses, and fields that the new version adds
+	buf, err := r.Lease.Alloc(max(len(r.Bytes)+growth, 0) + headroom)
+	if err != nil {
+		return r.Frame, err
+	}
+	if r.Bytes, err = encode(buf); err == nil {
+		r.Lease.Keep(r.Bytes)
+	}
+	return r.Frame, err
+}
+
+// do is an exclusive round trip with a request of kproxy's own making. The
+// caller releases the reply, which resp aliases.
+func (x *exchange) do(req kmsg.Request, resp kmsg.Response) (received, error) {
+	request, err := x.encodeRequest(received{}, 0, req)
+	if err != nil {
+		return received{}, err
+	}
+	frame, err := x.relay.RoundTrip(kmsg.Key(req.Key()), request)
+	if err != nil {
+		return received{}, err
+	}
+	reply, err := decodeReply(frame, resp, req.GetVersion())
+	if err != nil {
+		frame.Lease.Release()
+	}
+	return reply, err
+}
+
+// answer replies in the broker's place.
+func (x *exchange) answer(resp kmsg.Response) error {
+	frame, err := x.encodeReply(received{}, 0, resp)
+	if err != nil {
+		return err
+	}
+	return x.relay.Answer(frame)
+}

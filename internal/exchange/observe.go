@@ -1,0 +1,122 @@
+package exchange
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/metrics"
+	"kproxy/rewrite"
+)
+
+// unknown is the one label value for APIs and versions that kmsg lacks.
+const unknown = "unknown"
+
+var newestKnown = func() (newest [kmsg.MaxKey + 1]int16) {
+	for key := range newest {
+		newest[key] = -1
+		if req := kmsg.RequestForKey(int16(key)); req != nil {
+			newest[key] = req.MaxVersion()
+		}
+	}
+	return newest
+}()
+
+// APILabel returns an API's name, as metrics show it.
+func APILabel(key kmsg.Key) string {
+	if key < 0 || key > kmsg.MaxKey || newestKnown[key] < 0 {
+		return unknown
+	}
+	return key.Name()
+}
+
+// StartSeries makes the counters of faults begin at zero, so that the first
+// fault shows as an increase.
+func StartSeries(m *metrics.Metrics) {
+	for _, dir := range []metrics.Direction{metrics.Produce, metrics.Fetch} {
+		m.AddLosses(dir, 0, 0)
+		for _, reason := range rewrite.Reasons() {
+			m.AddSkipped(dir, reason.String(), 0)
+			m.AddRewriteErrors(dir, reason.String(), 0)
+		}
+	}
+}
+
+func (x *exchange) countRequest() {
+	api, version := APILabel(x.header.Key), unknown
+	if v := x.header.Version; api != unknown && v >= 0 && v <= newestKnown[x.header.Key] {
+		version = strconv.Itoa(int(v))
+	}
+	x.Metrics.AddRequest(api, version, x.translated)
+}
+
+func (x *exchange) countWork(dir metrics.Direction, t *rewrite.Tally) {
+	for _, w := range t.Work {
+		x.Metrics.AddCodecWork(dir, metrics.CodecWork{
+			Codec: w.Codec.String(), Op: w.Op.String(), Level: w.Level,
+			RawBytes: w.RawBytes, CompressedBytes: w.CompressedBytes, CPU: w.CPU,
+		})
+	}
+}
+
+// countDelivered counts the batches of a frame that goes out.
+func (x *exchange) countDelivered(dir metrics.Direction, t *rewrite.Tally) {
+	from, to := metrics.Client, metrics.Broker
+	if dir == metrics.Fetch {
+		from, to = to, from
+	}
+	x.countBatches(dir, from, t.In)
+	x.countBatches(dir, to, t.Out)
+	for _, reason := range rewrite.Reasons() {
+		if n := t.Skipped(reason); n > 0 {
+			x.Metrics.AddSkipped(dir, reason.String(), n)
+		}
+	}
+	if t.LostHeaders > 0 || t.LostTimestamps > 0 {
+		x.Metrics.AddLosses(dir, t.LostHeaders, t.LostTimestamps)
+	}
+}
+
+func (x *exchange) countBatches(dir metrics.Direction, peer metrics.Peer, batches []rewrite.Batches) {
+	for _, b := range batches {
+		name := unknown
+		if b.Codec.Valid() {
+			name = b.Codec.String()
+		}
+		x.Metrics.AddBatches(dir, peer, name, b.Format.String(), b.Count, b.Bytes)
+	}
+}
+
+// arrived returns when a frame would have been whole had it not waited for memory.
+func arrived(f Frame) time.Time { return time.Now().Add(-f.Lease.Waited()) }
+
+// faultLog keeps a client that retries a bad batch from flooding the log.
+type faultLog struct {
+	since  time.Time
+	logged map[fault]bool
+}
+
+type fault struct {
+	topic     string
+	partition int32
+	offset    int64
+}
+
+// report counts and logs a required rewrite that failed.
+func (x *exchange) report(dir metrics.Direction, topic string, partition int32, err *rewrite.Error) {
+	const period, most = 10 * time.Second, 100
+	x.Metrics.AddRewriteErrors(dir, err.Reason.String(), 1)
+	l := &x.fetchFaults
+	if dir == metrics.Produce {
+		l = &x.produceFaults
+	}
+	if time.Since(l.since) > period {
+		*l = faultLog{since: time.Now(), logged: map[fault]bool{}}
+	}
+	if f := (fault{topic, partition, err.Offset}); !l.logged[f] && len(l.logged) < most {
+		l.logged[f] = true
+		x.log.Error("a required rewrite failed", "direction", string(dir), "client_id", x.header.ClientID,
+			"topic", topic, "partition", partition, "offset", err.Offset, "cause", err.Cause)
+	}
+}

@@ -1,0 +1,44 @@
+package exchange
+
+import (
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// saslHandshake follows a login. After v1 the tokens travel in ordinary
+// requests. After v0 they have no header, and only the mechanism tells how many
+// there will be.
+func (x *exchange) saslHandshake() error {
+	if x.header.Version != 0 {
+		return x.relay.Stream(nil)
+	}
+	req, resp := kmsg.NewPtrSASLHandshakeRequest(), kmsg.NewPtrSASLHandshakeResponse()
+	in, err := x.read(req)
+	if err != nil {
+		return err
+	}
+	in.Lease.Release()
+	reply, err := x.do(req, resp)
+	if err != nil {
+		return err
+	}
+	if err := x.relay.Answer(reply.Frame); err != nil || resp.ErrorCode != 0 {
+		return err
+	}
+	var tokens int
+	switch {
+	case req.Mechanism == "PLAIN", req.Mechanism == "OAUTHBEARER":
+		tokens = 1
+	case strings.HasPrefix(req.Mechanism, "SCRAM-"):
+		tokens = 2
+	default:
+		return x.unsupported("mechanisms other than PLAIN, SCRAM and OAUTHBEARER need v1")
+	}
+	for range tokens {
+		if err := x.relay.StreamToken(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

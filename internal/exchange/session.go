@@ -1,0 +1,135 @@
+package exchange
+
+import (
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/internal/compat"
+	"kproxy/internal/rules"
+	"kproxy/internal/wire"
+	"kproxy/metrics"
+	"kproxy/rewrite"
+)
+
+// Shared is what all the sessions of one proxy have in common.
+type Shared struct {
+	Rules         rules.List
+	Rewriter      *rewrite.Rewriter
+	Router        Router
+	Metrics       *metrics.Metrics
+	MaxFrameBytes int
+
+	topics topicCache
+}
+
+// Session is the protocol state of one client connection.
+type Session struct {
+	*Shared
+	relay Relay
+	log   *slog.Logger
+
+	// versions is set by whichever goroutine learns them first.
+	versions atomic.Pointer[compat.Versions]
+
+	// These belong to the request goroutine.
+	clientID    string
+	clientRules rules.List
+	unresolved  unresolvedIDs
+	jumps       jumps
+	requestTurn uint
+	// brokerRefusedZstd is set once a broker that converts formats itself has
+	// met zstd, which it cannot convert.
+	brokerRefusedZstd bool
+	produceFaults     faultLog
+
+	// These belong to whoever handles a fetch reply, one at a time.
+	turn        uint
+	fetchFaults faultLog
+}
+
+// NewSession starts a session. Its log should name the client's address.
+func (sh *Shared) NewSession(relay Relay, log *slog.Logger) *Session {
+	return &Session{
+		Shared: sh, relay: relay, log: log,
+		clientRules: sh.Rules.ForClient(""), jumps: jumps{},
+		// A client that reconnects for each fetch must not always start at one partition.
+		requestTurn: rand.Uint(), turn: rand.Uint(),
+	}
+}
+
+// exchange is one request and its reply.
+type exchange struct {
+	*Session
+	header wire.Header
+	// rules are those in force for this client when the request was read.
+	rules rules.List
+	// translated is true if the broker gets another version than the client sent.
+	translated bool
+}
+
+// Handle sees the relay's current request on its way. After an error other
+// than ErrDraining the connection must end.
+func (s *Session) Handle(h wire.Header) error {
+	if h.ClientID != s.clientID {
+		s.clientID, s.clientRules = h.ClientID, s.Rules.ForClient(h.ClientID)
+	}
+	x := &exchange{Session: s, header: h, rules: s.clientRules}
+	defer x.countRequest()
+
+	if newest, ok := compat.Newest(h.Key); ok && h.Key != kmsg.ApiVersions && (h.Version < 0 || h.Version > newest) {
+		return x.unsupported(fmt.Sprintf("kproxy relays v0 to v%d", newest))
+	}
+	switch h.Key {
+	case kmsg.Produce:
+		return x.produce()
+	case kmsg.Fetch:
+		return x.fetch()
+	case kmsg.ShareFetch:
+		return x.shareFetch()
+	case kmsg.ApiVersions:
+		return x.apiVersions()
+	case kmsg.SASLHandshake:
+		return x.saslHandshake()
+	case kmsg.Metadata, kmsg.FindCoordinator, kmsg.DescribeCluster, kmsg.ShareAcknowledge:
+		return s.relay.Stream(x.editAddresses)
+	default:
+		if compat.MayTranslate(h.Key, h.Version) {
+			return x.translate()
+		}
+		return s.relay.Stream(nil)
+	}
+}
+
+// brokerVersions never changes its answer: a connection leads to one process.
+func (s *Session) brokerVersions() (compat.Versions, error) {
+	if known := s.versions.Load(); known != nil {
+		return *known, nil
+	}
+	versions, err := s.relay.BrokerVersions()
+	if err == nil {
+		s.versions.CompareAndSwap(nil, &versions)
+	}
+	return versions, err
+}
+
+// upstreamVersion returns the broker's versions, and the one for this request.
+func (x *exchange) upstreamVersion() (compat.Versions, int16, error) {
+	versions, err := x.brokerVersions()
+	if err != nil {
+		return nil, 0, err
+	}
+	version, ok := versions.Upstream(x.header.Key, x.header.Version)
+	if !ok {
+		served := versions[x.header.Key]
+		return nil, 0, x.unsupported(fmt.Sprintf("the broker serves v%d to v%d", served.Min, served.Max))
+	}
+	return versions, version, nil
+}
+
+func (x *exchange) unsupported(why string) error {
+	return fmt.Errorf("%w: %s v%d: %s", ErrUnsupported, x.header.Key.Name(), x.header.Version, why)
+}

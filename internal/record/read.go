@@ -1,0 +1,118 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Record is one record as a consumer sees it. Key and Value alias the bytes
+// that were read; nil is Kafka's null, which differs from empty.
+type Record struct {
+	Offset        int64
+	Timestamp     int64
+	LogAppendTime bool
+	Key, Value    []byte
+	// Headers is how many the record has. No conversion can carry them.
+	Headers int
+}
+
+// Reader walks the records of one batch, or of a run of plain messages,
+// without allocating. Its checks are as strict as the Java client's.
+type Reader struct {
+	outer Batch // the v2 batch, the wrapper, or the first plain message
+	data  []byte
+	left  int   // v2: records still to come
+	base  int64 // v1 wrappers: what turns an inner offset into an absolute one
+	err   error
+}
+
+// NewReader reads the records of b from payload, which is b's own payload once
+// decompressed. For a plain message, payload is the run that b begins.
+func NewReader(b Batch, payload []byte) Reader {
+	r := Reader{outer: b, data: payload}
+	switch {
+	case !b.Legacy():
+		r.left = b.Count()
+	case len(payload) == 0:
+		r.err = errors.New("a compressed message holds no messages")
+	case b.Magic() == 1 && !b.Plain() && b.Offset() != 0:
+		// Producers leave the wrapper's offset at 0; the inner ones then stand.
+		r.base = b.Offset() - Summarize(payload).LastOffset
+	}
+	return r
+}
+
+// Next reads the next record into rec. It returns false at the end, or at a
+// fault, which Err then reports.
+func (r *Reader) Next(rec *Record) bool {
+	switch {
+	case r.err != nil:
+		return false
+	case len(r.data) == 0:
+		if r.left != 0 {
+			r.err = fmt.Errorf("the batch declares %d records but holds %d", r.outer.Count(), r.outer.Count()-r.left)
+		}
+		return false
+	case r.outer.Legacy():
+		r.err = r.message(rec)
+	default:
+		r.err = r.record(rec)
+	}
+	return r.err == nil
+}
+
+// Err returns the fault that ended the walk, if any.
+func (r *Reader) Err() error { return r.err }
+
+func (r *Reader) message(rec *Record) error {
+	m, err := Next(r.data)
+	if err != nil {
+		return err
+	}
+	r.data = r.data[len(m):]
+	if err := m.Verify(); err != nil {
+		return err
+	}
+	if m.Magic() != r.outer.Magic() {
+		return fmt.Errorf("a v%d message among v%d ones", m.Magic(), r.outer.Magic())
+	}
+	if !m.Plain() {
+		return errors.New("a compressed message inside another")
+	}
+	*rec = Record{Offset: r.base + m.Offset(), Timestamp: m.MaxTimestamp()}
+	switch {
+	case r.outer.Plain():
+		rec.LogAppendTime = m.LogAppendTime()
+	case r.outer.LogAppendTime():
+		rec.Timestamp, rec.LogAppendTime = r.outer.MaxTimestamp(), true
+	}
+	rec.Key, rec.Value, err = m.keyAndValue()
+	return err
+}
+
+func (r *Reader) record(rec *Record) error {
+	all := fields{data: r.data}
+	f := fields{data: all.bytes(all.varint())}
+	r.data = all.data
+	r.left--
+
+	f.bytes(1) // attributes, which no broker uses
+	rec.Timestamp = int64(be.Uint64(r.outer[baseTimestampAt:])) + f.varlong()
+	rec.Offset = r.outer.Offset() + int64(f.varint())
+	rec.Key = f.bytes(f.varint())
+	rec.Value = f.bytes(f.varint())
+	rec.Headers = f.varint()
+	for i := 0; i < rec.Headers && !f.failed; i++ {
+		if key := f.bytes(f.varint()); key == nil {
+			f.fail()
+		}
+		f.bytes(f.varint())
+	}
+	if !f.complete() || rec.Headers < 0 {
+		return fmt.Errorf("record %d of the batch does not match its length", r.outer.Count()-r.left)
+	}
+	if rec.LogAppendTime = r.outer.LogAppendTime(); rec.LogAppendTime {
+		rec.Timestamp = r.outer.MaxTimestamp()
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+// Package wire reads and writes Kafka's frames and headers. Bodies are kmsg's.
+package wire
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// SizeLen is the length of the size that opens a frame. A frame here always
+// includes it.
+const SizeLen = 4
+
+// ErrMalformed marks every error about bytes that are not what they should be.
+var ErrMalformed = errors.New("malformed frame")
+
+var be = binary.BigEndian
+
+// PeekLen returns the length of the next frame without consuming any of it.
+// A frame whose content is larger than limit is an error.
+func PeekLen(r *bufio.Reader, limit int) (int, error) {
+	prefix, err := r.Peek(SizeLen)
+	if err != nil {
+		if len(prefix) > 0 {
+			err = noEOF(err)
+		}
+		return 0, err
+	}
+	size := int(int32(be.Uint32(prefix)))
+	if size < 0 || size > limit {
+		return 0, fmt.Errorf("%w: size %d is not within 0 to %d%s", ErrMalformed, size, limit, likelyCause(prefix))
+	}
+	return SizeLen + size, nil
+}
+
+func likelyCause(prefix []byte) string {
+	switch text := string(prefix); {
+	case (prefix[0] == 0x16 || prefix[0] == 0x15) && prefix[1] == 3:
+		return "; the peer speaks TLS, and this connection is plain"
+	case text == "GET " || text == "POST" || text == "HEAD" || text == "PUT " || text == "HTTP":
+		return "; the peer speaks HTTP, not Kafka's protocol"
+	case prefix[0] < 0x20:
+		return "; see limits.max_frame_bytes"
+	default:
+		return "; the peer may not speak Kafka's protocol"
+	}
+}
+
+// Peek returns the start of a frame of n bytes: all of it, or as much as r can hold.
+func Peek(r *bufio.Reader, n int) ([]byte, error) {
+	start, err := r.Peek(min(n, r.Size()))
+	return start, noEOF(err)
+}
+
+// Memory supplies buffers.
+type Memory interface {
+	Alloc(n int) ([]byte, error)
+	Free(buf []byte)
+}
+
+// Read reads a frame of n bytes. Its buffer grows fourfold as it fills, so that
+// a peer must send bytes, and not just claim them, to take up memory.
+func Read(r io.Reader, n int, mem Memory) ([]byte, error) {
+	const firstRead = 32 << 10
+	shift := 0
+	for n>>shift > firstRead {
+		shift += 2
+	}
+	var frame []byte
+	for ; shift >= 0; shift -= 2 {
+		grown, err := mem.Alloc(n >> shift)
+		if err != nil {
+			return nil, err
+		}
+		have := len(frame)
+		grown = append(grown, frame...)[:n>>shift]
+		if frame != nil {
+			mem.Free(frame)
+		}
+		frame = grown
+		if _, err := io.ReadFull(r, frame[have:]); err != nil {
+			return nil, noEOF(err)
+		}
+	}
+	return frame, nil
+}
+
+// Copy passes a frame of n bytes from r to w as it arrives, through r's buffer.
+func Copy(w io.Writer, r *bufio.Reader, n int) error {
+	for n > 0 {
+		chunk, err := Peek(r, n)
+		if err != nil {
+			return err
+		}
+		if _, err := w.Write(chunk); err != nil {
+			return err
+		}
+		n -= len(chunk)
+		_, _ = r.Discard(len(chunk)) // buffered bytes always can be
+	}
+	return nil
+}
+
+// noEOF turns an end of input inside a frame into the fault that it is.
+func noEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}

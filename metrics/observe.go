@@ -1,0 +1,145 @@
+package metrics
+
+import (
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Direction is the way that records flow.
+type Direction string
+
+// The directions.
+const (
+	Produce Direction = "produce"
+	Fetch   Direction = "fetch"
+)
+
+// Peer is the side on which bytes were seen.
+type Peer string
+
+// The peers.
+const (
+	Client Peer = "client"
+	Broker Peer = "broker"
+)
+
+// otherTopics is not a legal topic name, so it collides with none.
+const otherTopics = "(other)"
+
+// CodecWork is some calls to one codec.
+type CodecWork struct {
+	Codec, Op string
+	// Level is zero where none applies, and the label is then empty.
+	Level                     int
+	RawBytes, CompressedBytes int
+	CPU                       time.Duration
+}
+
+// AddCodecWork counts calls to a codec.
+func (m *Metrics) AddCodecWork(d Direction, w CodecWork) {
+	level := ""
+	if w.Level != 0 {
+		level = strconv.Itoa(w.Level)
+	}
+	m.codecCPU.WithLabelValues(w.Codec, level, w.Op, string(d)).Add(w.CPU.Seconds())
+	m.codecRaw.WithLabelValues(w.Codec, level, w.Op, string(d)).Add(float64(w.RawBytes))
+	m.codecCompressed.WithLabelValues(w.Codec, level, w.Op, string(d)).Add(float64(w.CompressedBytes))
+}
+
+// AddBatches counts delivered batches.
+func (m *Metrics) AddBatches(d Direction, p Peer, codec, format string, count, bytes int) {
+	m.batches.WithLabelValues(string(d), string(p), codec, format).Add(float64(count))
+	m.batchBytes.WithLabelValues(string(d), string(p), codec, format).Add(float64(bytes))
+}
+
+// AddTopicBytes counts a topic's batches on both sides. A topic gets a label
+// value of its own only once a broker has accepted it, and while there is room,
+// so that no client can make up series.
+func (m *Metrics) AddTopicBytes(d Direction, topic string, accepted bool, client, broker int) {
+	if !m.labels(topic, accepted) {
+		topic = otherTopics
+	}
+	m.topicBytes.WithLabelValues(string(d), string(Client), topic).Add(float64(client))
+	m.topicBytes.WithLabelValues(string(d), string(Broker), topic).Add(float64(broker))
+}
+
+func (m *Metrics) labels(topic string, accepted bool) bool {
+	m.mu.RLock()
+	known, full := m.topics[topic], len(m.topics) >= m.maxTopics
+	m.mu.RUnlock()
+	if known || full || !accepted || topic == "" || !utf8.ValidString(topic) {
+		return known
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.topics) < m.maxTopics {
+		m.topics[topic] = true
+	}
+	return m.topics[topic]
+}
+
+// AddSkipped counts batches whose optional rewrite was not done. Here and
+// below, adding zero starts a series.
+func (m *Metrics) AddSkipped(d Direction, reason string, n int) {
+	m.skipped.WithLabelValues(string(d), reason).Add(float64(n))
+}
+
+// AddRewriteErrors counts partitions whose required rewrite failed.
+func (m *Metrics) AddRewriteErrors(d Direction, reason string, n int) {
+	m.failed.WithLabelValues(string(d), reason).Add(float64(n))
+}
+
+// AddLosses counts records that lost their headers or their timestamp.
+func (m *Metrics) AddLosses(d Direction, headers, timestamps int) {
+	m.losses.WithLabelValues(string(d), "headers").Add(float64(headers))
+	m.losses.WithLabelValues(string(d), "timestamps").Add(float64(timestamps))
+}
+
+// AddClosed counts client connections that have ended.
+func (m *Metrics) AddClosed(reason string, n int) { m.closed.WithLabelValues(reason).Add(float64(n)) }
+
+// AddUpstreamErrors counts failures in talking to a broker.
+func (m *Metrics) AddUpstreamErrors(reason string, n int) {
+	m.upstreamErrors.WithLabelValues(reason).Add(float64(n))
+}
+
+// AddConnections moves the number of open client connections.
+func (m *Metrics) AddConnections(n int) { m.connections.Add(float64(n)) }
+
+// AddRequest counts a client's request.
+func (m *Metrics) AddRequest(api, version string, translated bool) {
+	m.requests.WithLabelValues(api, version, strconv.FormatBool(translated)).Inc()
+}
+
+// AddClientWriteWait counts time spent writing to a client.
+func (m *Metrics) AddClientWriteWait(d time.Duration) { m.clientWriteWait.Add(d.Seconds()) }
+
+// ObserveRewrite records the delay added to one frame.
+func (m *Metrics) ObserveRewrite(d Direction, delay time.Duration) {
+	m.rewriteDuration.WithLabelValues(string(d)).Observe(delay.Seconds())
+}
+
+// ObserveUpstream records a broker's time over one request.
+func (m *Metrics) ObserveUpstream(api string, d time.Duration) {
+	m.upstreamDuration.WithLabelValues(api).Observe(d.Seconds())
+}
+
+// NetworkBytes returns the counters for the bytes exchanged with a peer.
+func (m *Metrics) NetworkBytes(p Peer) (received, sent prometheus.Counter) {
+	return m.network.WithLabelValues(string(p), "received"), m.network.WithLabelValues(string(p), "sent")
+}
+
+// SetRewriteEnabled shows whether optional rewrites are on.
+func (m *Metrics) SetRewriteEnabled(on bool) {
+	if on {
+		m.rewriteEnabled.Set(1)
+	} else {
+		m.rewriteEnabled.Set(0)
+	}
+}
+
+// WatchMemory makes each scrape call read.
+func (m *Metrics) WatchMemory(read func() Memory) { m.memory.Store(&read) }

@@ -1,0 +1,169 @@
+package proxy
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"kproxy/internal/budget"
+	"kproxy/internal/exchange"
+	"kproxy/internal/wire"
+	"kproxy/metrics"
+)
+
+const (
+	// windowBytes is each direction's read buffer, which streamed frames pass through.
+	windowBytes = 16 << 10
+	// maxInFlight is how many requests may await a reply before kproxy stops reading.
+	maxInFlight = 64
+	notWriting  = -1
+)
+
+// conn is a client's connection and its broker connection. One goroutine
+// forwards requests and another returns replies, with a queue between them.
+type conn struct {
+	proxy *Proxy
+	link  *link
+	log   *slog.Logger
+
+	client, broker    *socket
+	fromClient        *stallReader
+	requests, replies *bufio.Reader
+	ctx               context.Context //nolint:containedctx // ends when no more replies can come
+	cancel            context.CancelFunc
+	queue             chan pending
+	inFlight          atomic.Int32
+	replied           chan struct{} // a hint that inFlight has fallen
+	reason            atomic.Pointer[closeReason]
+	lastClientID      atomic.Pointer[string]
+	// writingSince is the reply account's Contended clock at the start of the
+	// write under way, or notWriting.
+	writingSince atomic.Int64
+
+	// turn is held while a request is handled, and guards what follows.
+	turn   sync.Mutex
+	header wire.Header
+	// unread is the length of the current request, until it has been consumed.
+	unread int
+	// draining means that the client has been told that no more replies will come.
+	draining bool
+}
+
+func newConn(p *Proxy, client net.Conn, l *link) *conn {
+	c := &conn{
+		proxy:   p,
+		link:    l,
+		log:     p.log.With("client", client.RemoteAddr().String(), "broker", l.address),
+		client:  newSocket(client, p.metrics, metrics.Client),
+		broker:  newSocket(l.conn, p.metrics, metrics.Broker),
+		queue:   make(chan pending, maxInFlight),
+		replied: make(chan struct{}, 1),
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.fromClient = &stallReader{socket: c.client, timeout: p.limits.StallTimeout}
+	c.requests = bufio.NewReaderSize(c.fromClient, windowBytes)
+	c.replies = bufio.NewReaderSize(c.broker, windowBytes)
+	c.writingSince.Store(notWriting)
+	c.lastClientID.Store(new(""))
+	return c
+}
+
+func (c *conn) run() closeReason {
+	defer context.AfterFunc(c.proxy.cut, func() { c.abort(errStopping) })()
+	defer context.AfterFunc(c.proxy.stopping, c.drain)()
+
+	var replies sync.WaitGroup
+	replies.Go(func() {
+		c.ended(metrics.Broker, recovering(c.returnReplies))
+		c.cancel()
+		c.broker.close()
+		// The other goroutine may still be writing a last reply, so it is only woken.
+		c.client.closeRead()
+	})
+	err := recovering(c.forwardRequests)
+	c.ended(metrics.Client, err)
+	if !errors.Is(err, errStalled) && !errors.Is(err, errHalfForwarded) {
+		c.finish(errors.Is(err, io.EOF))
+	}
+	c.abort(err)
+	replies.Wait()
+	return *c.reason.Load()
+}
+
+// finish winds up after the last request: the client gets the replies that are
+// due, and the broker gets to read all that was sent.
+func (c *conn) finish(clientHalfClosed bool) {
+	c.turn.Lock()
+	defer c.turn.Unlock()
+	if c.awaitQueue(0) != nil {
+		return
+	}
+	if !clientHalfClosed {
+		c.client.close()
+	}
+	c.broker.closeWrite()
+	// Giving up loses nothing: the kernel goes on sending after the close.
+	_ = c.sleep(c.proxy.limits.StallTimeout)
+}
+
+// drain tells the client to go elsewhere, once it has its replies. Requests
+// that need one are then dropped unsent, for the client to repeat; writes with
+// acks=0, which it cannot repeat, are forwarded until it hangs up.
+func (c *conn) drain() {
+	c.turn.Lock()
+	defer c.turn.Unlock()
+	if c.awaitQueue(0) == nil {
+		c.ended(metrics.Client, errStopping)
+		c.draining = true
+		c.client.closeWrite()
+	}
+}
+
+// abort ends the connection at once.
+func (c *conn) abort(cause error) {
+	c.ended(metrics.Client, cause)
+	c.cancel()
+	c.client.close()
+	c.broker.close()
+}
+
+// awaitQueue waits until at most n requests await a reply. It needs the turn.
+func (c *conn) awaitQueue(n int32) error {
+	for c.inFlight.Load() > n {
+		select {
+		case <-c.replied:
+		case <-c.ctx.Done():
+			if c.inFlight.Load() > n {
+				return c.ctx.Err()
+			}
+		}
+	}
+	return nil
+}
+
+func (c *conn) sleep(d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-c.ctx.Done():
+		return c.ctx.Err()
+	}
+}
+
+// readFrame reads a whole frame of n bytes under a lease of its own.
+func readFrame(r io.Reader, n int, lease *budget.Lease) (exchange.Frame, error) {
+	bytes, err := wire.Read(r, n, lease)
+	if err != nil {
+		lease.Release()
+		return exchange.Frame{}, err
+	}
+	return exchange.Frame{Bytes: bytes, Lease: lease}, nil
+}

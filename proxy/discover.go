@@ -1,0 +1,101 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	refreshEvery = 30 * time.Second
+	firstRetry   = 250 * time.Millisecond
+	// A broker that is down should be found soon after it starts. One that wants a
+	// login logs each of kproxy's attempts as a failure, so those grow rare.
+	longestRetryWhenDown    = 2 * time.Second
+	longestRetryWhenRefused = 10 * time.Minute
+)
+
+// discover keeps every broker's port open without waiting for a client to ask
+// for Metadata: after a restart, clients come straight to the ports they know.
+// The other modes have no such ports, and only report a broker that is down.
+func (r *router) discover(bootstrap []string) {
+	ctx := r.proxy.stopping
+	retry, reported := firstRetry, ""
+	for {
+		err := r.refresh(ctx, bootstrap)
+		wait, lost := retry, r.proxy.upstreams.lost
+		switch {
+		case ctx.Err() != nil, err == nil && r.Mode != Ports:
+			return
+		case err == nil:
+			wait, retry, reported = refreshEvery, firstRetry, ""
+		case errors.Is(err, errUnreachable):
+			retry = min(2*retry, longestRetryWhenDown)
+		case errors.Is(err, errNoRoute):
+			wait = refreshEvery
+			if reported != err.Error() {
+				reported = err.Error()
+				r.proxy.log.Error("clients cannot be served", "error", err)
+			}
+		default:
+			retry, lost = min(2*retry, longestRetryWhenRefused), nil
+			if reported == "" {
+				reported = err.Error()
+				r.proxy.log.Warn("cannot list the brokers, perhaps for want of a login; their ports will open as clients ask for them", "error", err)
+			}
+		}
+		if !pause(ctx, firstRetry, nil) || !pause(ctx, wait-firstRetry, lost) {
+			return
+		}
+	}
+}
+
+// pause waits for d or a signal, and reports whether ctx still lasts.
+func pause(ctx context.Context, d time.Duration, signal <-chan struct{}) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-signal:
+	case <-time.After(d):
+	}
+	return true
+}
+
+func (r *router) refresh(ctx context.Context, bootstrap []string) error {
+	conn, err := r.proxy.upstreams.dialAny(ctx, r.candidates(bootstrap))
+	if err != nil {
+		return err
+	}
+	defer conn.Close() //nolint:errcheck // only read from by then
+	if r.Mode != Ports {
+		return nil
+	}
+	// Every broker since 0.10 serves v1, the first that can ask for no topics.
+	req, resp := kmsg.NewPtrMetadataRequest(), kmsg.NewPtrMetadataResponse()
+	req.Version, req.Topics = 1, []kmsg.MetadataRequestTopic{}
+	if err := ask(ctx, conn, req, resp); err != nil {
+		return err
+	}
+	var errs []error
+	for _, b := range resp.Brokers {
+		_, _, err := r.Advertise(b.NodeID, b.Host, b.Port)
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// candidates are the addresses worth asking: the configured ones may all be gone.
+func (r *router) candidates(bootstrap []string) []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	addresses := slices.Clone(bootstrap)
+	for _, rt := range r.nodes {
+		if !slices.Contains(addresses, rt.upstream) {
+			addresses = append(addresses, rt.upstream)
+		}
+	}
+	return addresses
+}

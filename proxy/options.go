@@ -1,0 +1,113 @@
+package proxy
+
+import (
+	"cmp"
+	"log/slog"
+	"runtime"
+	"time"
+
+	"kproxy/internal/budget"
+	"kproxy/internal/rules"
+	"kproxy/metrics"
+)
+
+// Options configure a Proxy. Bootstrap and Listen are required.
+type Options struct {
+	// Bootstrap lists brokers as host:port. Sidecar and Direct take exactly one.
+	Bootstrap []string
+	// Listen is where clients bootstrap. Port 0 picks a free one.
+	Listen  string
+	Routing Routing
+	Rules   []Rule
+	// RequiredOnly stops every optional rewrite.
+	RequiredOnly bool
+	Limits       Limits
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+	// Metrics may be nil.
+	Metrics *metrics.Metrics
+}
+
+// Rule says what to do with the batches of some topics and clients.
+type Rule = rules.Rule
+
+// FetchRule is a Rule's section for consumers.
+type FetchRule = rules.Fetch
+
+// Mode says how a broker's address becomes one of kproxy's.
+type Mode string
+
+// The routing modes.
+const (
+	// Ports gives each broker a port of its own on AdvertisedHost.
+	Ports Mode = "ports"
+	// Sidecar keeps each broker's host, where another kproxy runs, and swaps the port.
+	Sidecar Mode = "sidecar"
+	// Direct changes no address: the broker already advertises kproxy's.
+	Direct Mode = "direct"
+)
+
+// Routing decides the addresses that clients are given.
+type Routing struct {
+	// Mode defaults to Ports.
+	Mode Mode
+	// AdvertisedHost, for Ports, defaults to the host of Options.Listen.
+	AdvertisedHost string
+	// AdvertisedPort, for Sidecar, defaults to the listen port.
+	AdvertisedPort int
+	// FirstPort, for Ports, serves FirstNodeID. It defaults to the listen port
+	// plus one; if that port is 0 too, each broker gets a free port.
+	FirstPort   int
+	FirstNodeID int32
+}
+
+// Limits bound what a Proxy takes on. A zero field gets its default.
+type Limits struct {
+	// Memory is the budget for frames and codec work, half for each direction.
+	Memory int64
+	// MaxFrameBytes bounds a request, and a reply that is read whole.
+	MaxFrameBytes int
+	// MaxBatchBytes is the size past which an optional rewrite may not grow a produced batch.
+	MaxBatchBytes int
+	// MaxDecompressedBytes bounds the records of one batch.
+	MaxDecompressedBytes int
+	MaxConnections       int
+	// StallTimeout is how long one frame may stay blocked on its client.
+	StallTimeout time.Duration
+}
+
+// DefaultLimits returns the limits that zero fields stand for.
+func DefaultLimits() Limits {
+	return Limits{
+		Memory:               256 << 20,
+		MaxFrameBytes:        100 << 20,
+		MaxBatchBytes:        1048588,
+		MaxDecompressedBytes: 64 << 20,
+		MaxConnections:       10000,
+		StallTimeout:         30 * time.Second,
+	}
+}
+
+func (l Limits) withDefaults() Limits {
+	d := DefaultLimits()
+	return Limits{
+		Memory:               cmp.Or(l.Memory, d.Memory),
+		MaxFrameBytes:        cmp.Or(l.MaxFrameBytes, d.MaxFrameBytes),
+		MaxBatchBytes:        cmp.Or(l.MaxBatchBytes, d.MaxBatchBytes),
+		MaxDecompressedBytes: cmp.Or(l.MaxDecompressedBytes, d.MaxDecompressedBytes),
+		MaxConnections:       cmp.Or(l.MaxConnections, d.MaxConnections),
+		StallTimeout:         cmp.Or(l.StallTimeout, d.StallTimeout),
+	}
+}
+
+// PeakMemory returns the most that the limits let a Proxy hold in buffers at
+// once. It takes every limit at the same moment, so real use is far below it.
+func (l Limits) PeakMemory() int64 {
+	l = l.withDefaults()
+	// The frame that overdraws an account holds its input, the rewritten batches
+	// and their encoding. Each core may meanwhile hold one batch decompressed,
+	// converted, compressed and finished.
+	overdraft := 3*int64(l.MaxFrameBytes) + int64(runtime.GOMAXPROCS(0))*4*int64(l.MaxDecompressedBytes)
+	connection := int64(2 * (windowBytes + budget.Allowance))
+	return l.Memory + 2*overdraft + int64(l.MaxConnections)*connection
+}

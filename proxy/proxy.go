@@ -1,0 +1,176 @@
+// Package proxy relays Kafka connections and rewrites the record batches that
+// pass. Each client connection has one broker connection. A Proxy keeps nothing
+// on disk and never acknowledges a write itself.
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"kproxy/internal/budget"
+	"kproxy/internal/exchange"
+	"kproxy/internal/rules"
+	"kproxy/metrics"
+	"kproxy/rewrite"
+)
+
+// Proxy is a running proxy.
+type Proxy struct {
+	limits    Limits
+	log       *slog.Logger
+	metrics   *metrics.Metrics
+	addr      net.Addr
+	exchanges *exchange.Shared
+	upstreams *upstreams
+	// Requests and replies have an account each, so that neither waits for the other.
+	requestMemory, replyMemory *budget.Account
+
+	// stopping ends when Shutdown begins, and cut when it stops waiting.
+	stopping, cut context.Context //nolint:containedctx // they are the proxy's lifetime
+	stop, cutAll  context.CancelFunc
+	// serving counts listeners and connections, and chores the other goroutines.
+	serving, chores sync.WaitGroup
+
+	mu        sync.Mutex
+	listeners []net.Listener
+	conns     map[*conn]struct{}
+	open      int // conns, and those that are still dialling
+	lastFull  time.Time
+}
+
+// Start listens and serves until Shutdown. The brokers need not be up yet.
+func Start(o Options) (*Proxy, error) {
+	o.Routing.Mode = cmp.Or(o.Routing.Mode, Ports)
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	p := newProxy(o)
+	listener, err := p.listen(o.Listen)
+	if err != nil {
+		p.cutAll()
+		return nil, err
+	}
+	p.addr = listener.Addr()
+	router := newRouter(p, o, listener)
+	p.exchanges.Router = router
+
+	bootstrap := slices.Clone(o.Bootstrap)
+	p.serve(listener, func() []string { return bootstrap })
+	p.chores.Go(func() { router.discover(bootstrap) })
+	p.chores.Go(p.closeStalledReaders)
+	return p, nil
+}
+
+func (o *Options) check() error {
+	switch mode := o.Routing.Mode; {
+	case mode != Ports && mode != Sidecar && mode != Direct:
+		return fmt.Errorf("unknown routing mode %q", mode)
+	case len(o.Bootstrap) == 0:
+		return errors.New("no bootstrap broker is given")
+	case mode != Ports && len(o.Bootstrap) > 1:
+		return fmt.Errorf("routing mode %s takes one broker, not %d", mode, len(o.Bootstrap))
+	}
+	host, _, err := net.SplitHostPort(o.Listen)
+	if err != nil {
+		return fmt.Errorf("listen address: %w", err)
+	}
+	if o.Routing.Mode == Ports && o.Routing.AdvertisedHost == "" && (host == "" || net.ParseIP(host).IsUnspecified()) {
+		return fmt.Errorf("listening on %s needs an advertised host", o.Listen)
+	}
+	return nil
+}
+
+func newProxy(o Options) *Proxy {
+	limits := o.Limits.withDefaults()
+	p := &Proxy{
+		limits:        limits,
+		log:           cmp.Or(o.Logger, slog.Default()),
+		metrics:       o.Metrics,
+		requestMemory: budget.NewAccount(limits.Memory / 2),
+		replyMemory:   budget.NewAccount(limits.Memory / 2),
+		conns:         map[*conn]struct{}{},
+	}
+	p.cut, p.cutAll = context.WithCancel(context.Background())
+	p.stopping, p.stop = context.WithCancel(p.cut)
+	if p.metrics == nil {
+		p.metrics = metrics.New(nil, metrics.Options{})
+	}
+	p.upstreams = newUpstreams(p.log, p.metrics)
+	p.exchanges = &exchange.Shared{
+		Rules:         rules.List(slices.Clone(o.Rules)),
+		Rewriter:      rewrite.New(rewrite.Limits{MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes}),
+		Metrics:       p.metrics,
+		MaxFrameBytes: limits.MaxFrameBytes,
+	}
+	if o.RequiredOnly {
+		p.exchanges.Rules = p.exchanges.Rules.RequiredOnly()
+	}
+
+	startSeries(p.metrics)
+	p.metrics.SetRewriteEnabled(!o.RequiredOnly)
+	p.metrics.WatchMemory(func() metrics.Memory {
+		requests, requestsWaited := p.requestMemory.Usage()
+		replies, repliesWaited := p.replyMemory.Usage()
+		return metrics.Memory{Used: requests + replies, Limit: limits.Memory, Waited: requestsWaited + repliesWaited}
+	})
+	return p
+}
+
+// Addr returns the address that clients bootstrap from.
+func (p *Proxy) Addr() net.Addr { return p.addr }
+
+// Shutdown stops accepting, delivers the replies that are due, and waits for
+// the clients to hang up. When ctx ends it cuts them off, and returns ctx's error.
+func (p *Proxy) Shutdown(ctx context.Context) error {
+	p.mu.Lock()
+	p.stop()
+	for _, l := range p.listeners {
+		_ = l.Close() // it only fails if it is closed already
+	}
+	p.mu.Unlock()
+
+	spare := context.AfterFunc(ctx, p.cutAll)
+	p.serving.Wait()
+	inTime := spare()
+	p.cutAll()
+	p.chores.Wait()
+	if !inTime {
+		return ctx.Err()
+	}
+	return nil
+}
+
+// closeStalledReaders closes each connection that has left a reply unread for
+// the stall timeout while other frames waited for memory.
+func (p *Proxy) closeStalledReaders() {
+	ticker := time.NewTicker(max(p.limits.StallTimeout/10, 10*time.Millisecond))
+	defer ticker.Stop()
+	for last := time.Duration(0); ; {
+		select {
+		case <-p.cut.Done():
+			return
+		case <-ticker.C:
+		}
+		now := p.replyMemory.Contended()
+		if now == last {
+			continue
+		}
+		last = now
+		p.mu.Lock()
+		conns := slices.Collect(maps.Keys(p.conns))
+		p.mu.Unlock()
+		for _, c := range conns {
+			if since := c.writingSince.Load(); since != notWriting && now-time.Duration(since) >= p.limits.StallTimeout {
+				c.abort(fmt.Errorf("%w: it left a reply unread for %v while others waited for memory", errStalled, p.limits.StallTimeout))
+			}
+		}
+	}
+}

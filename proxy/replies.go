@@ -1,0 +1,112 @@
+package proxy
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/internal/exchange"
+	"kproxy/internal/wire"
+)
+
+// pending is a request that awaits its reply. With neither edit nor handOver,
+// the reply is streamed.
+type pending struct {
+	key           kmsg.Key
+	headerless    bool
+	correlationID int32
+	sent          time.Time
+	edit          exchange.Edit
+	handOver      chan<- exchange.Frame
+}
+
+// returnReplies is the reply goroutine. It reads even when nothing is due, so
+// that a broker's hang-up reaches the client at once.
+func (c *conn) returnReplies() error {
+	for {
+		n, err := wire.PeekLen(c.replies, math.MaxInt32-wire.SizeLen)
+		if err != nil {
+			return err
+		}
+		select {
+		case p := <-c.queue:
+			c.proxy.metrics.ObserveUpstream(exchange.APILabel(p.key), time.Since(p.sent))
+			if err := c.returnReply(&p, n); err != nil {
+				return err
+			}
+		default:
+			return fmt.Errorf("%w: a reply to no request", wire.ErrMalformed)
+		}
+		c.inFlight.Add(-1)
+		select {
+		case c.replied <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (c *conn) returnReply(p *pending, n int) error {
+	if err := c.checkCorrelation(p, n); err != nil {
+		return err
+	}
+	if p.edit == nil && p.handOver == nil {
+		return wire.Copy(c.client, c.replies, n)
+	}
+	if most := c.proxy.limits.MaxFrameBytes; n-wire.SizeLen > most {
+		return fmt.Errorf("%w: a %s reply of %d bytes is over limits.max_frame_bytes (%d)", wire.ErrMalformed, p.key.Name(), n-wire.SizeLen, most)
+	}
+	reply, err := readFrame(c.replies, n, c.proxy.replyMemory.Open(c.ctx))
+	if err != nil {
+		return err
+	}
+	if p.handOver != nil {
+		select {
+		case p.handOver <- reply:
+			return nil
+		case <-c.ctx.Done():
+			reply.Lease.Release()
+			return c.ctx.Err()
+		}
+	}
+	defer reply.Lease.Release()
+	edited, err := p.edit(reply)
+	if err != nil {
+		return err
+	}
+	return c.writeReply(edited)
+}
+
+func (c *conn) checkCorrelation(p *pending, n int) error {
+	if p.headerless {
+		return nil
+	}
+	start, err := wire.Peek(c.replies, min(n, wire.ReplyHeadLen))
+	if err != nil {
+		return err
+	}
+	id, err := wire.CorrelationID(start)
+	if err == nil && id != p.correlationID {
+		err = fmt.Errorf("%w: a reply to request %d, where %d is due", wire.ErrMalformed, id, p.correlationID)
+	}
+	return err
+}
+
+// writeReply is called by one goroutine at a time: the request goroutine
+// writes only while the queue is empty.
+func (c *conn) writeReply(reply exchange.Frame) error {
+	if reply.Delay > 0 {
+		// Such replies have no records, and must not sit on the overdraft ticket.
+		reply.Bytes = bytes.Clone(reply.Bytes)
+		reply.Lease.Release()
+		if err := c.sleep(reply.Delay); err != nil {
+			return err
+		}
+	}
+	c.writingSince.Store(int64(c.proxy.replyMemory.Contended()))
+	defer c.writingSince.Store(notWriting)
+	_, err := c.client.Write(reply.Bytes)
+	return err
+}

@@ -1,0 +1,157 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/internal/compat"
+	"kproxy/internal/exchange"
+	"kproxy/internal/wire"
+)
+
+// This file is the request goroutine, and the exchange.Relay that it offers.
+
+func (c *conn) forwardRequests() error {
+	session := c.proxy.exchanges.NewSession(c, c.log)
+	for {
+		n, err := c.nextFrame()
+		if err != nil {
+			return err
+		}
+		start, err := wire.Peek(c.requests, n)
+		if err != nil {
+			return err
+		}
+		previous := *c.lastClientID.Load()
+		header, err := wire.ParseHeader(start, previous)
+		if err != nil {
+			return err
+		}
+		if header.ClientID != previous {
+			c.lastClientID.Store(new(header.ClientID))
+		}
+		if err := c.handle(session, header, n); err != nil {
+			return err
+		}
+	}
+}
+
+// nextFrame waits for as long as it takes for a frame to begin, and returns its
+// length. From then on the client has the stall timeout to send the rest.
+func (c *conn) nextFrame() (int, error) {
+	c.fromClient.idle()
+	if _, err := c.requests.Peek(1); err != nil {
+		return 0, err
+	}
+	c.fromClient.beginFrame()
+	return wire.PeekLen(c.requests, c.proxy.limits.MaxFrameBytes)
+}
+
+func (c *conn) handle(session *exchange.Session, header wire.Header, n int) error {
+	c.turn.Lock()
+	defer c.turn.Unlock()
+	// Room in the queue comes first, so that nothing waits for it holding memory.
+	if err := c.awaitQueue(maxInFlight - 1); err != nil {
+		return err
+	}
+	c.header, c.unread = header, n
+	if err := session.Handle(header); err != nil && !errors.Is(err, exchange.ErrDraining) {
+		return err
+	}
+	_, err := c.requests.Discard(c.unread)
+	return err
+}
+
+// expect queues a reply. It must be called before the request is written.
+func (c *conn) expect(p pending) error {
+	if c.draining {
+		return exchange.ErrDraining
+	}
+	p.correlationID, p.sent = c.header.CorrelationID, time.Now()
+	c.inFlight.Add(1)
+	c.queue <- p
+	return nil
+}
+
+func (c *conn) Stream(edit exchange.Edit) error {
+	return c.stream(pending{key: c.header.Key, edit: edit})
+}
+
+func (c *conn) StreamToken() (err error) {
+	if c.unread, err = c.nextFrame(); err != nil {
+		return err
+	}
+	return c.stream(pending{key: kmsg.SASLAuthenticate, headerless: true})
+}
+
+func (c *conn) stream(p pending) error {
+	if err := c.expect(p); err != nil {
+		return err
+	}
+	n := c.unread
+	c.unread = 0
+	err := wire.Copy(c.broker, c.requests, n)
+	if _, writing := errors.AsType[*writeError](err); err != nil && !writing {
+		return fmt.Errorf("%w: %w", errHalfForwarded, err)
+	}
+	return err
+}
+
+func (c *conn) Read() (exchange.Frame, error) {
+	n := c.unread
+	c.unread = 0
+	return readFrame(c.requests, n, c.proxy.requestMemory.Open(c.ctx))
+}
+
+func (c *conn) Send(request exchange.Frame, edit exchange.Edit) error {
+	return c.send(request, pending{key: c.header.Key, edit: edit})
+}
+
+func (c *conn) send(request exchange.Frame, p pending) error {
+	if err := c.expect(p); err != nil {
+		request.Lease.Release()
+		return err
+	}
+	return c.SendOneWay(request)
+}
+
+func (c *conn) SendOneWay(request exchange.Frame) error {
+	defer request.Lease.Release()
+	_, err := c.broker.Write(request.Bytes)
+	return err
+}
+
+func (c *conn) RoundTrip(key kmsg.Key, request exchange.Frame) (exchange.Frame, error) {
+	defer request.Lease.Release()
+	if err := c.awaitQueue(0); err != nil {
+		return exchange.Frame{}, err
+	}
+	handOver := make(chan exchange.Frame)
+	if err := c.send(request, pending{key: key, handOver: handOver}); err != nil {
+		return exchange.Frame{}, err
+	}
+	select {
+	case reply := <-handOver:
+		return reply, nil
+	case <-c.ctx.Done():
+		return exchange.Frame{}, c.ctx.Err()
+	}
+}
+
+func (c *conn) Answer(reply exchange.Frame) error {
+	defer reply.Lease.Release()
+	if c.draining {
+		return exchange.ErrDraining
+	}
+	if err := c.awaitQueue(0); err != nil {
+		return err
+	}
+	return c.writeReply(reply)
+}
+
+func (c *conn) BrokerVersions() (compat.Versions, error) { return c.link.versions(c.ctx) }
+
+func (c *conn) LearnVersions(v compat.Versions) { c.link.known.Store(&v) }

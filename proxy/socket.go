@@ -1,0 +1,107 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"kproxy/metrics"
+)
+
+// socket is a connection that counts its bytes as they pass.
+type socket struct {
+	conn           net.Conn
+	peer           metrics.Peer
+	metrics        *metrics.Metrics
+	received, sent prometheus.Counter
+}
+
+func newSocket(conn net.Conn, m *metrics.Metrics, peer metrics.Peer) *socket {
+	s := &socket{conn: conn, peer: peer, metrics: m}
+	s.received, s.sent = m.NetworkBytes(peer)
+	return s
+}
+
+// writeError says which peer a write failed on, since a goroutine reads from
+// one and may write to both.
+type writeError struct {
+	peer metrics.Peer
+	err  error
+}
+
+func (e *writeError) Error() string { return e.err.Error() }
+func (e *writeError) Unwrap() error { return e.err }
+
+func (s *socket) Read(p []byte) (int, error) {
+	n, err := s.conn.Read(p)
+	s.received.Add(float64(n))
+	return n, err
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	start := time.Now()
+	n, err := s.conn.Write(p)
+	s.sent.Add(float64(n))
+	if s.peer == metrics.Client {
+		s.metrics.AddClientWriteWait(time.Since(start))
+	}
+	if err != nil {
+		return n, &writeError{s.peer, err}
+	}
+	return n, nil
+}
+
+// Closing fails only on a connection that has ended already, which its reader
+// finds out anyway.
+
+func (s *socket) close() { _ = s.conn.Close() }
+
+func (s *socket) closeRead() {
+	if c, ok := s.conn.(interface{ CloseRead() error }); !ok || c.CloseRead() != nil {
+		s.close()
+	}
+}
+
+func (s *socket) closeWrite() {
+	if c, ok := s.conn.(interface{ CloseWrite() error }); ok {
+		_ = c.CloseWrite()
+	}
+}
+
+// stallReader gives each frame a total time that reading it may block. Time
+// spent elsewhere, on memory or the broker, does not count.
+type stallReader struct {
+	socket  *socket
+	timeout time.Duration
+
+	inFrame     bool
+	left        time.Duration
+	hasDeadline bool
+}
+
+func (r *stallReader) idle() { r.inFrame = false }
+
+func (r *stallReader) beginFrame() { r.inFrame, r.left = true, r.timeout }
+
+func (r *stallReader) Read(p []byte) (int, error) {
+	start := time.Now()
+	if r.inFrame || r.hasDeadline {
+		var deadline time.Time
+		if r.hasDeadline = r.inFrame; r.inFrame {
+			deadline = start.Add(r.left)
+		}
+		if err := r.socket.conn.SetReadDeadline(deadline); err != nil {
+			return 0, err
+		}
+	}
+	n, err := r.socket.Read(p)
+	r.left -= time.Since(start)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("%w: it left a request half sent for %v", errStalled, r.timeout)
+	}
+	return n, err
+}

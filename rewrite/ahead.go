@@ -1,0 +1,56 @@
+package rewrite
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+)
+
+// runAhead spreads the jobs of a large frame over the cores, until they have
+// made enough to fill it. It only saves time: filling, which is sequential,
+// runs again any job whose outcome turns out not to fit.
+func (f *frame) runAhead() error {
+	n := min(cap(f.slots), len(f.jobs), f.input/spanBytes)
+	if n < 2 {
+		return nil
+	}
+	var next, made atomic.Int64
+	run := func(w *worker) (err error) {
+		for made.Load() < int64(f.limit) && err == nil {
+			i := int(next.Add(1)) - 1
+			if i >= len(f.jobs) {
+				break
+			}
+			j := &f.jobs[i]
+			j.outcome, err = w.runSpan(j.span, j.part.Partition, room{first: unlimited, all: f.limit})
+			j.done = true
+			made.Add(int64(len(j.output())))
+		}
+		return err
+	}
+
+	workers := make([]worker, n)
+	errs := make([]error, n)
+	var wg sync.WaitGroup
+	for i := range workers {
+		workers[i] = worker{Rewriter: f.Rewriter, mem: f.mem, dir: f.dir}
+		wg.Go(func() {
+			defer workers[i].close()
+			defer func() { // the caller could not recover from this goroutine's panic
+				if v := recover(); v != nil {
+					errs[i] = fmt.Errorf("panic: %v\n%s", v, debug.Stack())
+				}
+			}()
+			errs[i] = run(&workers[i])
+		})
+	}
+	wg.Wait()
+	for i := range workers {
+		for _, w := range workers[i].work {
+			f.work = addWork(f.work, w)
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,234 @@
+package rewrite
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"kproxy/internal/record"
+)
+
+// spanBytes is about how much input one job takes: enough to be worth a
+// goroutine's while, and little enough to share a reply fairly.
+const spanBytes = 64 << 10
+
+// frame is the work on one request or reply.
+type frame struct {
+	worker // the calling goroutine's
+	parts  []partition
+	// jobs take the partitions in turn, one span of each at a time.
+	jobs []job
+	// input is the size of all spans, and limit what the output may grow to.
+	input, limit int
+}
+
+type partition struct {
+	*Partition
+	// whole is Records without the fragment that may end a fetch.
+	whole []byte
+	// kept are the outcomes that go into the result, and size their bytes.
+	kept    []*outcome
+	size    int
+	stopped bool
+	err     *Error
+}
+
+type job struct {
+	part *partition
+	span []byte
+	turn int // the span's number within its partition
+	done bool
+	outcome
+}
+
+func newFrame(r *Rewriter, mem Memory, dir direction, parts []Partition, maxBytes int) *frame {
+	if mem == nil {
+		mem = heap{}
+	}
+	f := &frame{worker: worker{Rewriter: r, mem: mem, dir: dir}, parts: make([]partition, len(parts))}
+	busy := false
+	for i := range parts {
+		p := &f.parts[i]
+		p.Partition = &parts[i]
+		busy = p.scan(dir) || busy
+		f.input += len(p.whole)
+	}
+	// A broker may pass the limit itself, and what has not grown is not trimmed.
+	f.limit = max(maxBytes, f.input)
+	if busy {
+		f.split()
+	}
+	return f
+}
+
+// scan sets p.whole, and reports whether any batch needs attention.
+func (p *partition) scan(dir direction) (busy bool) {
+	p.whole = p.Records
+	for rest := p.Records; len(rest) > 0; {
+		b, err := record.Next(rest)
+		if dir == fetch && errors.Is(err, record.ErrFragment) {
+			p.whole = p.Records[:len(p.Records)-len(rest)]
+			break
+		}
+		if err != nil {
+			return p.Policy.Target != Target{} || !p.Policy.Peer.readsAll() || busy
+		}
+		busy = busy || !p.Policy.plan(b, dir).idle()
+		rest = rest[len(b):]
+	}
+	return busy
+}
+
+func (f *frame) split() {
+	f.jobs = make([]job, 0, len(f.parts))
+	for i := range f.parts {
+		p := &f.parts[i]
+		for turn, rest := 0, p.whole; len(rest) > 0; turn++ {
+			span := record.Prefix(rest, spanBytes)
+			if len(span) == 0 || f.dir == produce {
+				span = rest
+			}
+			f.jobs = append(f.jobs, job{part: p, span: span, turn: turn})
+			rest = rest[len(span):]
+		}
+	}
+	slices.SortStableFunc(f.jobs, func(a, b job) int { return cmp.Compare(a.turn, b.turn) })
+}
+
+func (f *frame) rewrite(fill func(*frame) error) (Output, error) {
+	defer f.close()
+	if err := f.runAhead(); err != nil {
+		return Output{}, err
+	}
+	if err := fill(f); err != nil {
+		return Output{}, err
+	}
+	f.close() // the scratch space makes way for the results
+
+	out := Output{Results: make([]Result, len(f.parts)), Tally: Tally{Work: f.work}}
+	for i := range f.parts {
+		var err error
+		if out.Results[i], err = f.result(&f.parts[i], &out.Tally); err != nil {
+			return Output{}, err
+		}
+	}
+	return out, nil
+}
+
+// settle runs a job within r, unless it has been run with the same effect.
+func (f *frame) settle(j *job, r room) (err error) {
+	if !j.done || r.requiredOnly || !j.fits(r) {
+		release(f.mem, &j.buf)
+		j.outcome, err = f.runSpan(j.span, j.part.Partition, r)
+		j.done = true
+	}
+	return err
+}
+
+func (p *partition) keep(o *outcome) {
+	p.kept = append(p.kept, o)
+	p.size += len(o.output())
+}
+
+// fillTrimmed keeps spans until the frame, or their partition, is full.
+func (f *frame) fillTrimmed() error {
+	total := 0
+	for i := range f.jobs {
+		j := &f.jobs[i]
+		p := j.part
+		if p.stopped {
+			continue
+		}
+		left := f.limit - total
+		r := room{first: left, all: left}
+		if p.MaxBytes > 0 {
+			r.all = min(left, max(p.MaxBytes, len(p.whole))-p.size)
+		}
+		switch {
+		case total == 0:
+			r.first, r.cutTo = unlimited, p.MaxBytes
+		case p.size == 0:
+			r.cutTo = p.MaxBytes
+		default:
+			r.first = r.all
+		}
+		if err := f.settle(j, r); err != nil {
+			return err
+		}
+		p.keep(&j.outcome)
+		total += len(j.output())
+		if p.size == 0 {
+			p.err = j.err // otherwise the next fetch begins at the bad batch
+		}
+		p.stopped = j.full || j.err != nil
+		if j.full && (r.all == left || p.size == 0) {
+			break
+		}
+	}
+	return nil
+}
+
+// fillWhole keeps every span, and gives up on Targets once the frame is full.
+func (f *frame) fillWhole() error {
+	slack := f.limit - f.input
+	full := false
+	for i := range f.jobs {
+		j := &f.jobs[i]
+		if j.part.err != nil {
+			continue
+		}
+		if size := len(j.span) + max(slack, 0); !full {
+			if err := f.settle(j, room{first: size, all: size}); err != nil {
+				return err
+			}
+			full = j.full
+		}
+		if full {
+			if err := f.settle(j, room{first: unlimited, all: unlimited, requiredOnly: true}); err != nil {
+				return err
+			}
+		}
+		slack -= len(j.output()) - len(j.span)
+		j.part.keep(&j.outcome)
+		j.part.err = j.err
+	}
+	return nil
+}
+
+// result joins what was kept of a partition, and counts it.
+func (f *frame) result(p *partition, tally *Tally) (Result, error) {
+	if p.err != nil {
+		return Result{Records: []byte{}, Changed: true, Err: p.err}, nil
+	}
+	res := Result{Records: p.Records}
+	taken := p.whole
+	if len(f.jobs) > 0 {
+		taken = taken[:0]
+		for _, o := range p.kept {
+			taken = taken[:len(taken)+len(o.taken)]
+			res.Changed = res.Changed || o.changed
+			tally.add(&o.Shortfall)
+			if p.size == 0 && len(o.taken) > 0 {
+				res.Resume = o.resume
+			}
+		}
+	}
+	switch {
+	case res.Changed && len(p.kept) == 1:
+		res.Records = p.kept[0].buf
+	case res.Changed:
+		res.Records = nil
+		if err := reserve(f.mem, &res.Records, p.size); err != nil {
+			return Result{}, err
+		}
+		for _, o := range p.kept {
+			res.Records = append(res.Records, o.output()...)
+			release(f.mem, &o.buf)
+		}
+	case len(taken) < len(p.whole):
+		res.Records, res.Changed = taken, true
+	}
+	tally.In, res.In = countBatches(tally.In, taken)
+	tally.Out, res.Out = countBatches(tally.Out, res.Records)
+	return res, nil
+}

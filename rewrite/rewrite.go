@@ -1,0 +1,106 @@
+// Package rewrite changes the codec and format of Kafka record batches without
+// changing the records. It works on the records fields of one request or
+// reply, and knows nothing of sockets or of the messages around them.
+//
+// A checksum is verified before its batch is touched. A rewrite that is only
+// wanted (Target) and cannot be done passes the original on; one that is
+// required (Peer) becomes that partition's error. No record is ever skipped.
+package rewrite
+
+import (
+	"cmp"
+	"math"
+	"runtime"
+
+	"kproxy/codec"
+	"kproxy/internal/cpuclock"
+)
+
+type direction uint8
+
+const (
+	produce direction = iota
+	fetch
+)
+
+// Limits bound the work on one batch. A zero field means no bound.
+type Limits struct {
+	// MaxDecompressedBytes bounds a batch's records once decompressed.
+	MaxDecompressedBytes int
+	// MaxBatchBytes is the size past which a Target may not grow a produced batch.
+	MaxBatchBytes int
+}
+
+// Rewriter rewrites batches. It is safe for concurrent use, and runs at most
+// GOMAXPROCS codec calls at a time.
+type Rewriter struct {
+	limits Limits
+	slots  chan struct{}
+	clocks [2][2][codec.Zstd + 1]cpuclock.Sampler // by direction, Op and codec
+}
+
+// New returns a Rewriter.
+func New(l Limits) *Rewriter {
+	l.MaxDecompressedBytes = cmp.Or(l.MaxDecompressedBytes, unlimited)
+	l.MaxBatchBytes = cmp.Or(l.MaxBatchBytes, unlimited)
+	return &Rewriter{limits: l, slots: make(chan struct{}, runtime.GOMAXPROCS(0))}
+}
+
+// unlimited is beyond any Kafka frame, with room left to add to it.
+const unlimited = math.MaxInt / 4
+
+// Partition is one partition's records field and what to do with it.
+type Partition struct {
+	// Records is only ever read.
+	Records []byte
+	Policy  Policy
+	// Offset, for Fetch, is the consumer's position if known. Output in format
+	// v0 or v1 leaves out the records before it.
+	Offset int64
+	// MaxBytes, for Fetch, is this partition's own limit; zero means none.
+	MaxBytes int
+}
+
+// Result is what became of one Partition.
+type Result struct {
+	// Records is the input itself unless Changed. It is empty if Err is set.
+	Records []byte
+	Changed bool
+	// Err is why a required rewrite failed. On Fetch, the batches before a bad
+	// one are delivered without it.
+	Err *Error
+	// In and Out are the bytes of the whole batches taken and delivered.
+	In, Out int
+	// Resume is set if batches were read but held nothing that the peer's format
+	// can deliver. It is the offset to fetch from next.
+	Resume int64
+}
+
+// Output is what became of one request or reply.
+type Output struct {
+	// Results are in the order of the partitions.
+	Results []Result
+	Tally   Tally
+}
+
+// Produce rewrites the partitions of a Produce request, each into one batch or
+// one message set. Once the output would pass maxBytes, only required rewrites
+// go on. The error is mem's; a nil mem is the heap.
+func (r *Rewriter) Produce(mem Memory, parts []Partition, maxBytes int) (Output, error) {
+	return newFrame(r, mem, produce, parts, maxBytes).rewrite((*frame).fillWhole)
+}
+
+// Fetch rewrites the partitions of a Fetch reply. One that grows past maxBytes
+// loses whole trailing batches, which the consumer will ask for again. It is
+// filled round-robin from the first partition, so callers should rotate them.
+// The first batch that can be delivered always is.
+func (r *Rewriter) Fetch(mem Memory, parts []Partition, maxBytes int) (Output, error) {
+	return newFrame(r, mem, fetch, parts, maxBytes).rewrite((*frame).fillTrimmed)
+}
+
+// ShareFetch is Fetch for share groups, whose consumers take a missing batch
+// for a gap. Nothing is trimmed: past maxBytes only required rewrites go on,
+// and a partition is delivered whole or not at all.
+func (r *Rewriter) ShareFetch(mem Memory, parts []Partition, maxBytes int) (Output, error) {
+	return newFrame(r, mem, fetch, parts, maxBytes).rewrite((*frame).fillWhole)
+}
