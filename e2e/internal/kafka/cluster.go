@@ -1,0 +1,180 @@
+// Package kafka runs real Kafka brokers on loopback, and talks to them, or to
+// kproxy, one hand-made request at a time.
+package kafka
+
+import (
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/e2e/internal/loopback"
+	"kproxy/e2e/internal/proc"
+	"kproxy/e2e/internal/tools"
+)
+
+// Version is a Kafka release that has KRaft.
+type Version string
+
+// Latest is the release that tests use unless they are about another.
+const Latest Version = "4.4.0"
+
+// Java returns a command that runs java with this release's broker and clients on its class path.
+func (v Version) Java(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	return tools.Java(t, []string{"org.apache.kafka:kafka_2.13:" + string(v), "org.slf4j:slf4j-simple:1.7.36"}, args...)
+}
+
+// Options describe a cluster.
+type Options struct {
+	Version Version
+	Brokers int
+	// OwnHosts puts broker n on 127.0.0.(n+1) instead of 127.0.0.1.
+	OwnHosts bool
+	// Advertised, by node id, replaces the address that a broker gives to
+	// clients and to other brokers.
+	Advertised map[int32]netip.AddrPort
+	// Settings are broker properties that override the rig's.
+	Settings map[string]string
+}
+
+// Cluster is a KRaft cluster. Node ids count from 1, and node 1 is also the controller.
+type Cluster struct {
+	Brokers []*Broker
+
+	options    Options
+	id         string
+	controller netip.AddrPort
+}
+
+// Broker is one node of a Cluster.
+type Broker struct {
+	ID int32
+	// Addr is where it really listens.
+	Addr netip.AddrPort
+
+	process *proc.Process
+}
+
+// Start starts a cluster that lasts as long as the test, and waits until it serves.
+func Start(t testing.TB, options Options) *Cluster {
+	t.Helper()
+	c := &Cluster{
+		options:    options,
+		id:         rand.Text()[:21] + "A", // 16 bytes in base64
+		controller: netip.AddrPortFrom(loopback.Localhost, loopback.Reserve(t)),
+	}
+	for range options.Brokers {
+		c.launchBroker(t)
+	}
+	c.awaitBrokers(t)
+	return c
+}
+
+// AddBroker adds a broker to a cluster that is not shared, and waits until all know it.
+func (c *Cluster) AddBroker(t testing.TB) *Broker {
+	t.Helper()
+	b := c.launchBroker(t)
+	c.awaitBrokers(t)
+	return b
+}
+
+// Addr returns the address of node 1, to bootstrap from.
+func (c *Cluster) Addr() netip.AddrPort { return c.Broker(1).Addr }
+
+// Broker returns the broker with a node id.
+func (c *Cluster) Broker(id int32) *Broker { return c.Brokers[id-1] }
+
+func (c *Cluster) launchBroker(t testing.TB) *Broker {
+	t.Helper()
+	id := int32(len(c.Brokers) + 1)
+	host := loopback.Localhost
+	if c.options.OwnHosts {
+		host = loopback.Host(t, byte(id+1))
+	}
+	b := &Broker{ID: id, Addr: netip.AddrPortFrom(host, c.controller.Port()+uint16(id))}
+
+	logDir, config := t.TempDir(), filepath.Join(t.TempDir(), "server.properties")
+	writeProperties(t, config, c.settings(b, logDir))
+	if id == 1 {
+		format := c.options.Version.Java(t, "kafka.tools.StorageTool", "format", "--cluster-id", c.id, "--config", config)
+		if _, err := proc.Output(format); err != nil {
+			t.Fatal(err)
+		}
+	} else {
+		// This is all that formatting gives a plain broker, and it saves a JVM.
+		meta := map[string]string{"version": "1", "cluster.id": c.id, "node.id": fmt.Sprint(id)}
+		writeProperties(t, filepath.Join(logDir, "meta.properties"), meta)
+	}
+	b.process = proc.Start(t, fmt.Sprintf("broker %d at %v", id, b.Addr), c.options.Version.Java(t, "kafka.Kafka", config))
+	c.Brokers = append(c.Brokers, b)
+	return b
+}
+
+func (c *Cluster) settings(b *Broker, logDir string) map[string]string {
+	advertised, ok := c.options.Advertised[b.ID]
+	if !ok {
+		advertised = b.Addr
+	}
+	settings := map[string]string{
+		"node.id":                        fmt.Sprint(b.ID),
+		"log.dirs":                       logDir,
+		"process.roles":                  "broker",
+		"listeners":                      "PLAINTEXT://" + b.Addr.String(),
+		"advertised.listeners":           "PLAINTEXT://" + advertised.String(),
+		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+		"controller.listener.names":      "CONTROLLER",
+		"controller.quorum.voters":       "1@" + c.controller.String(),
+	}
+	if b.ID == 1 {
+		settings["process.roles"] += ",controller"
+		settings["listeners"] += ",CONTROLLER://" + c.controller.String()
+	}
+	maps.Copy(settings, testSettings)
+	maps.Copy(settings, c.options.Settings)
+	return settings
+}
+
+func (c *Cluster) awaitBrokers(t testing.TB) {
+	t.Helper()
+	for _, b := range c.Brokers {
+		b.process.WaitFor(t, func() error {
+			probe, err := net.Dial("tcp", b.Addr.String())
+			if err != nil {
+				return err
+			}
+			probe.Close()
+			if known := len(ask[*kmsg.MetadataResponse](t, b, MetadataRequest(9)).Brokers); known != len(c.Brokers) {
+				return fmt.Errorf("broker %d knows %d brokers of %d", b.ID, known, len(c.Brokers))
+			}
+			return nil
+		})
+	}
+}
+
+// ask sends a broker one request on a connection of its own.
+func ask[R kmsg.Response](t testing.TB, b *Broker, req kmsg.Request) R {
+	t.Helper()
+	conn := Dial(t, b.Addr)
+	defer conn.Close()
+	return Do[R](conn, req)
+}
+
+func writeProperties(t testing.TB, path string, properties map[string]string) {
+	t.Helper()
+	var text strings.Builder
+	for key, value := range properties {
+		fmt.Fprintf(&text, "%s=%s\n", key, value)
+	}
+	if err := os.WriteFile(path, []byte(text.String()), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,66 @@
+package kproxy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+)
+
+// Metric scrapes /metrics and sums the counters or gauges that a selector
+// matches. A selector is a name and any labels: "kproxy_batches_total peer=client".
+func (p *Proxy) Metric(t testing.TB, selector string) float64 {
+	t.Helper()
+	page, err := p.Get("/metrics")
+	if err != nil {
+		t.Fatal(err)
+	}
+	parser := expfmt.NewTextParser(model.LegacyValidation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(page))
+	if err != nil {
+		t.Fatal(err)
+	}
+	words := strings.Fields(selector)
+	sum := 0.0
+	for _, series := range families[words[0]].GetMetric() {
+		if hasLabels(series, words[1:]) {
+			sum += series.GetCounter().GetValue() + series.GetGauge().GetValue()
+		}
+	}
+	return sum
+}
+
+func hasLabels(series *dto.Metric, labels []string) bool {
+	for _, label := range labels {
+		if !slices.ContainsFunc(series.GetLabel(), func(l *dto.LabelPair) bool { return l.GetName()+"="+l.GetValue() == label }) {
+			return false
+		}
+	}
+	return true
+}
+
+// AwaitMetric waits until a metric equals want: kproxy may count a reply just after sending it.
+func (p *Proxy) AwaitMetric(t testing.TB, selector string, want int) {
+	t.Helper()
+	p.awaitMetric(t, selector, fmt.Sprint(want), func(got float64) bool { return got == float64(want) })
+}
+
+// AwaitAtLeast waits until a metric has reached want.
+func (p *Proxy) AwaitAtLeast(t testing.TB, selector string, want int) {
+	t.Helper()
+	p.awaitMetric(t, selector, fmt.Sprint("at least ", want), func(got float64) bool { return got >= float64(want) })
+}
+
+func (p *Proxy) awaitMetric(t testing.TB, selector, want string, ok func(float64) bool) {
+	t.Helper()
+	p.WaitFor(t, func() error {
+		if got := p.Metric(t, selector); !ok(got) {
+			return fmt.Errorf("%s is %v, want %s", selector, got, want)
+		}
+		return nil
+	})
+}

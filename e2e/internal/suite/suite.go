@@ -1,0 +1,42 @@
+// Package suite gives tests what package testing lacks: fixtures that outlive
+// one test, skips that cannot go unnoticed, and waiting for a condition.
+package suite
+
+import (
+	"fmt"
+	"os"
+	"testing"
+	"time"
+)
+
+// Patience bounds every wait. Only a failing test spends it, so it is set for
+// a slow and busy machine.
+const Patience = 60 * time.Second
+
+// WaitFor calls check until it returns nil, and fails the test with its last
+// error once Patience has run out.
+func WaitFor(t testing.TB, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("after %v: %v", Patience, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Missing skips the test because the machine lacks what, or fails it when CI=true.
+func Missing(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("%s is missing, and CI=true allows no skip", what)
+	}
+	// t.Skip would say so only under -v.
+	fmt.Printf("SKIP %s: %s is missing\n", t.Name(), what)
+	t.SkipNow()
+}

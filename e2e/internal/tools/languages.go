@@ -1,0 +1,93 @@
+package tools
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"kproxy/e2e/internal/suite"
+)
+
+// python is the last release on which the old clients under test install and run.
+const python = "python3.11"
+
+// jvmFlags trade peak speed for a quick start on few cores.
+var jvmFlags = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms128m", "-Xmx512m"}
+
+// Java returns a command that runs java with Maven artifacts, each
+// "group:artifact:version", and their dependencies on its class path.
+func Java(t testing.TB, artifacts []string, args ...string) *exec.Cmd {
+	t.Helper()
+	Require(t, "java")
+	dir := cached(t, "maven", artifacts, func(dir string) {
+		Require(t, "mvn")
+		pomPath := filepath.Join(dir, "pom.xml")
+		if err := os.WriteFile(pomPath, []byte(pom(artifacts)), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		run(t, exec.Command("mvn", "--batch-mode", "--quiet", "--strict-checksums", "--file", pomPath,
+			"org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies",
+			"-DincludeScope=runtime", "-DoutputDirectory="+dir))
+	})
+	options := []string{
+		"-cp", filepath.Join(dir, "*"),
+		"-Djava.io.tmpdir=" + t.TempDir(), // Codecs unpack libraries there, which a killed JVM leaves behind.
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+	}
+	return exec.Command("java", slices.Concat(jvmFlags, options, args)...)
+}
+
+func pom(artifacts []string) string {
+	var dependencies strings.Builder
+	for _, artifact := range artifacts {
+		part := strings.Split(artifact, ":")
+		fmt.Fprintf(&dependencies, "<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>\n",
+			part[0], part[1], part[2])
+	}
+	return `<project><modelVersion>4.0.0</modelVersion>
+<groupId>kproxy</groupId><artifactId>e2e</artifactId><version>0</version>
+<dependencies>` + dependencies.String() + "</dependencies></project>\n"
+}
+
+// Python returns a command that runs a script with pip requirements installed.
+func Python(t testing.TB, requirements []string, script string) *exec.Cmd {
+	t.Helper()
+	// Debian ships venv's pip apart, and a version manager's shim may lead nowhere.
+	if exec.Command(python, "-c", "import ensurepip").Run() != nil {
+		suite.Missing(t, python+" with venv")
+	}
+	dir := cached(t, python, requirements, func(dir string) {
+		run(t, exec.Command(python, "-m", "venv", dir))
+		install := []string{"-m", "pip", "install", "--quiet", "--only-binary=:all:"}
+		run(t, exec.Command(filepath.Join(dir, "bin", "python"), slices.Concat(install, requirements)...))
+	})
+	return exec.Command(filepath.Join(dir, "bin", "python"), "-B", script)
+}
+
+// Node returns a command that runs a script with npm packages installed.
+func Node(t testing.TB, packages []string, script string) *exec.Cmd {
+	t.Helper()
+	Require(t, "node")
+	dir := cached(t, "npm", packages, func(dir string) {
+		Require(t, "npm")
+		install := []string{"install", "--prefix", dir, "--ignore-scripts", "--no-audit", "--no-fund"}
+		run(t, exec.Command("npm", slices.Concat(install, packages)...))
+	})
+	cmd := exec.Command("node", script)
+	cmd.Env = append(os.Environ(), "NODE_PATH="+filepath.Join(dir, "node_modules"))
+	return cmd
+}
+
+// GoBuild builds the program in dir, static as a release is, and returns its path.
+func GoBuild(t testing.TB, dir string) string {
+	t.Helper()
+	binary := filepath.Join(t.TempDir(), filepath.Base(dir))
+	cmd := exec.Command("go", "build", "-C", dir, "-o", binary, ".")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	run(t, cmd)
+	return binary
+}
