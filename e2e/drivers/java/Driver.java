@@ -1,0 +1,187 @@
+import com.fasterxml.jackson.databind.ObjectMapper;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Properties;
+import java.util.concurrent.Future;
+import org.apache.kafka.clients.consumer.ConsumerRecords;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.KafkaShareConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.clients.producer.RecordMetadata;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.ByteArrayDeserializer;
+import org.apache.kafka.common.serialization.ByteArraySerializer;
+
+/** Drives the Java client for the tests. See e2e/internal/client for the protocol. */
+public final class Driver {
+    static final Duration POLL = Duration.ofMillis(20);
+
+    record Header(String key, byte[] value) {}
+
+    record Record(long offset, long timestamp, byte[] key, byte[] value, List<Header> headers) {}
+
+    record Config(String bootstrap, String clientId, String topic, int partition, String codec, boolean idempotent,
+            String transactionalId, boolean readCommitted, String group, String groupProtocol) {}
+
+    record Request(long session, String op, Config config, List<Record> records) {}
+
+    record Reply(List<Record> records, String error) {}
+
+    interface Session {
+        List<Record> handle(Request request) throws Exception;
+    }
+
+    public static void main(String[] args) throws IOException {
+        var json = new ObjectMapper();
+        var sessions = new HashMap<Long, Session>();
+        var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+        for (String line; (line = input.readLine()) != null; ) {
+            Reply reply;
+            try {
+                reply = new Reply(handle(sessions, json.readValue(line, Request.class)), null);
+            } catch (Exception e) {
+                e.printStackTrace();
+                reply = new Reply(null, e.toString());
+            }
+            System.out.println(json.writeValueAsString(reply));
+        }
+        System.exit(0);
+    }
+
+    static List<Record> handle(Map<Long, Session> sessions, Request request) throws Exception {
+        Config config = request.config();
+        switch (request.op()) {
+            case "producer" -> sessions.put(request.session(), producer(config));
+            case "consumer" -> sessions.put(request.session(),
+                    config.groupProtocol().equals("share") ? shareConsumer(config) : consumer(config));
+            case "close" -> sessions.remove(request.session()).handle(request);
+            default -> {
+                return sessions.get(request.session()).handle(request);
+            }
+        }
+        return null;
+    }
+
+    static Properties properties(Config config) {
+        var properties = new Properties();
+        properties.put("bootstrap.servers", config.bootstrap());
+        properties.put("client.id", config.clientId());
+        properties.put("metric.reporters", ""); // JMX refuses two clients with one id.
+        return properties;
+    }
+
+    static Session producer(Config config) {
+        Properties properties = properties(config);
+        properties.put("compression.type", config.codec());
+        properties.put("enable.idempotence", config.idempotent());
+        properties.put("delivery.timeout.ms", 40_000);
+        if (!config.idempotent()) {
+            properties.put("max.in.flight.requests.per.connection", 1);
+        }
+        if (!config.transactionalId().isEmpty()) {
+            properties.put("transactional.id", config.transactionalId());
+        }
+        var producer = new KafkaProducer<>(properties, new ByteArraySerializer(), new ByteArraySerializer());
+        if (!config.transactionalId().isEmpty()) {
+            producer.initTransactions();
+        }
+        var sent = new ArrayList<Future<RecordMetadata>>();
+        return request -> {
+            switch (request.op()) {
+                case "send" -> request.records().forEach(r -> sent.add(producer.send(toKafka(config, r))));
+                case "flush" -> {
+                    producer.flush();
+                    for (var result : sent) {
+                        result.get();
+                    }
+                }
+                case "begin" -> producer.beginTransaction();
+                case "commit" -> producer.commitTransaction();
+                case "abort" -> producer.abortTransaction();
+                case "close" -> producer.close(Duration.ofSeconds(5));
+                default -> throw new UnsupportedOperationException(request.op());
+            }
+            return null;
+        };
+    }
+
+    static Session consumer(Config config) {
+        Properties properties = properties(config);
+        properties.put("fetch.max.wait.ms", 100);
+        properties.put("auto.offset.reset", "earliest");
+        properties.put("enable.auto.commit", false);
+        properties.put("isolation.level", config.readCommitted() ? "read_committed" : "read_uncommitted");
+        if (!config.group().isEmpty()) {
+            properties.put("group.id", config.group());
+        }
+        if (config.groupProtocol().isEmpty()) {
+            properties.put("heartbeat.interval.ms", 200);
+        } else {
+            properties.put("group.protocol", config.groupProtocol());
+        }
+        var consumer = new KafkaConsumer<>(properties, new ByteArrayDeserializer(), new ByteArrayDeserializer());
+        if (config.group().isEmpty()) {
+            consumer.assign(List.of(new TopicPartition(config.topic(), config.partition())));
+        } else {
+            consumer.subscribe(List.of(config.topic()));
+        }
+        return request -> {
+            switch (request.op()) {
+                case "poll" -> {
+                    return fromKafka(consumer.poll(POLL));
+                }
+                case "commit" -> consumer.commitSync();
+                case "close" -> consumer.close();
+                default -> throw new UnsupportedOperationException(request.op());
+            }
+            return null;
+        };
+    }
+
+    static Session shareConsumer(Config config) {
+        Properties properties = properties(config);
+        properties.put("fetch.max.wait.ms", 100);
+        properties.put("group.id", config.group());
+        var consumer = new KafkaShareConsumer<>(properties, new ByteArrayDeserializer(), new ByteArrayDeserializer());
+        consumer.subscribe(List.of(config.topic()));
+        return request -> {
+            switch (request.op()) {
+                case "poll" -> {
+                    return fromKafka(consumer.poll(POLL));
+                }
+                case "commit" -> consumer.commitSync().values().forEach(result -> result.ifPresent(e -> {
+                    throw e;
+                }));
+                case "close" -> consumer.close();
+                default -> throw new UnsupportedOperationException(request.op());
+            }
+            return null;
+        };
+    }
+
+    static ProducerRecord<byte[], byte[]> toKafka(Config config, Record r) {
+        var record = new ProducerRecord<>(config.topic(), config.partition(), r.timestamp(), r.key(), r.value());
+        if (r.headers() != null) {
+            r.headers().forEach(h -> record.headers().add(h.key(), h.value()));
+        }
+        return record;
+    }
+
+    static List<Record> fromKafka(ConsumerRecords<byte[], byte[]> polled) {
+        var records = new ArrayList<Record>();
+        for (var r : polled) {
+            var headers = new ArrayList<Header>();
+            r.headers().forEach(h -> headers.add(new Header(h.key(), h.value())));
+            records.add(new Record(r.offset(), r.timestamp(), r.key(), r.value(), headers));
+        }
+        return records;
+    }
+}

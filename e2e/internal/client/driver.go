@@ -1,0 +1,115 @@
+package client
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"kproxy/e2e/internal/batch"
+	"kproxy/e2e/internal/kafka"
+	"kproxy/e2e/internal/proc"
+	"kproxy/e2e/internal/suite"
+	"kproxy/e2e/internal/tools"
+)
+
+// The clients that run in a driver. Paths are relative to e2e/, where tests run.
+var (
+	Java = driven("java", func(t testing.TB) *exec.Cmd {
+		tools.Require(t, "javac")
+		return kafka.Latest.Java(t, "drivers/java/Driver.java")
+	})
+	// Librdkafka is 2.3.0, which compresses only if Produce v0 is advertised.
+	Librdkafka = driven("librdkafka", func(t testing.TB) *exec.Cmd {
+		return tools.Python(t, []string{"confluent-kafka==2.3.0"}, "drivers/python/librdkafka.py")
+	})
+	// KafkaPython has no idempotence, transactions or groups here.
+	KafkaPython = driven("kafka-python", func(t testing.TB) *exec.Cmd {
+		requirements := []string{"kafka-python==2.0.2", "python-snappy==0.7.3", "lz4==4.4.5", "zstandard==0.26.0"}
+		return tools.Python(t, requirements, "drivers/python/kafka_python.py")
+	})
+	// KafkaJS only consumes here, and like the library itself needs a group.
+	KafkaJS = driven("kafkajs", func(t testing.TB) *exec.Cmd {
+		return tools.Node(t, []string{"kafkajs@2.2.4"}, "drivers/kafkajs/driver.js")
+	})
+	// Sarama has no idempotence, transactions or groups here.
+	Sarama = driven("sarama", func(t testing.TB) *exec.Cmd {
+		return exec.Command(tools.GoBuild(t, "drivers/sarama"))
+	})
+)
+
+// A driver is a program that holds the sessions of all tests for one library,
+// since starting a JVM takes longer than most tests. It reads a line of JSON
+// for each request, answers it with one, and exits at the end of its input.
+type driver struct {
+	sessions atomic.Int64
+
+	mu       sync.Mutex // held from a request to its reply
+	requests *json.Encoder
+	replies  *json.Decoder
+	stdout   *os.File
+}
+
+type request struct {
+	Session int64          `json:"session"`
+	Op      op             `json:"op"`
+	Config  Config         `json:"config"`
+	Records []batch.Record `json:"records,omitempty"`
+}
+
+type reply struct {
+	Records []batch.Record `json:"records"`
+	Error   string         `json:"error"`
+}
+
+func driven(name string, command func(testing.TB) *exec.Cmd) Client {
+	shared := suite.Shared(func(t testing.TB) *driver { return startDriver(t, name, command(t)) })
+	return Client{Name: name, open: func(t testing.TB, kind op, config Config) session {
+		t.Helper()
+		d := shared(t)
+		id := d.sessions.Add(1)
+		do := func(op op, records []batch.Record) ([]batch.Record, error) {
+			return d.call(request{id, op, config, records})
+		}
+		if _, err := do(kind, nil); err != nil {
+			t.Fatalf("open %s %s: %v", name, kind, err)
+		}
+		return do
+	}}
+}
+
+func startDriver(t testing.TB, name string, cmd *exec.Cmd) *driver {
+	t.Helper()
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	stdout, childStdout, err := os.Pipe() // Unlike StdoutPipe's, it takes a deadline.
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer childStdout.Close()
+	cmd.Stdout = childStdout
+	proc.Start(t, name+" driver", cmd)
+	return &driver{requests: json.NewEncoder(stdin), replies: json.NewDecoder(stdout), stdout: stdout}
+}
+
+func (d *driver) call(req request) ([]batch.Record, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var answer reply
+	// The decoder keeps its first error, so a late reply is never taken for the next.
+	err := errors.Join(d.stdout.SetReadDeadline(time.Now().Add(suite.Patience)), d.requests.Encode(req), d.replies.Decode(&answer))
+	if err != nil {
+		return nil, fmt.Errorf("the driver is gone or stuck: %w", err)
+	}
+	if answer.Error != "" {
+		return nil, errors.New(answer.Error)
+	}
+	return answer.Records, nil
+}
