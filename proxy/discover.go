@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -64,8 +63,10 @@ func pause(ctx context.Context, d time.Duration, signal <-chan struct{}) bool {
 	return true
 }
 
+// refresh asks only the configured brokers: an address that was learnt may have
+// passed to another cluster since.
 func (r *router) refresh(ctx context.Context, bootstrap []string) error {
-	conn, err := r.proxy.upstreams.dialAny(ctx, r.candidates(bootstrap))
+	conn, err := r.proxy.upstreams.dialAny(ctx, bootstrap)
 	if err != nil {
 		return err
 	}
@@ -85,17 +86,4 @@ func (r *router) refresh(ctx context.Context, bootstrap []string) error {
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
-}
-
-// candidates are the addresses worth asking: the configured ones may all be gone.
-func (r *router) candidates(bootstrap []string) []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	addresses := slices.Clone(bootstrap)
-	for _, rt := range r.nodes {
-		if !slices.Contains(addresses, rt.upstream) {
-			addresses = append(addresses, rt.upstream)
-		}
-	}
-	return addresses
 }
