@@ -70,7 +70,8 @@ type Options struct {
 	//     even a lower one, is the slower high-compression one. Of those, 1
 	//     and 2 are the same, and so are 12 to 17.
 	//   - zstd: there are five encoders, for 2 and below, 3 to 5, 6 to 9,
-	//     10 to 17, and 18 to 22.
+	//     10 to 17, and 18 to 22. A context for them holds about 3, 4, 7, 37
+	//     and 20 MiB; the other codecs stay under 1.5 MiB.
 	Level int
 
 	// LegacyLZ4 writes the wrong lz4 header checksum, which Kafka 0.8 and 0.9

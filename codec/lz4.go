@@ -282,12 +282,10 @@ func lz4BlockLen(block []byte) (size int, ok bool) {
 	length := func(n byte) int {
 		total := int(n)
 		for more := n == 15; more; i++ {
-			if i >= len(block) {
-				i++ // past the end, which fails the block
-				break
+			if i < len(block) {
+				total += int(block[i])
 			}
-			total += int(block[i])
-			more = block[i] == 255
+			more = i < len(block) && block[i] == 255
 		}
 		return total
 	}

@@ -24,22 +24,26 @@ const (
 // A zstd.Encoder or Decoder can be shared, but then callers park to wait for
 // it, and its memory never goes away. Each pooled one serves one call at a time.
 var (
-	zstdEncoders [zstd.SpeedUltraCompression + 1]sync.Pool // of *zstd.Encoder, by level
+	zstdEncoders [zstd.SpeedUltraCompression + 1]sync.Pool // of *zstdEncoder, by level
 	zstdDecoders sync.Pool                                 // of *zstd.Decoder
 )
 
-// maxZstdLen covers every block being stored, and some room for the library
-// to find out that a block grows.
-func maxZstdLen(n int) int { return zstd.HeaderMaxSize + n + n/256 + 256 }
+type zstdEncoder struct {
+	enc   *zstd.Encoder
+	frame []byte // scratch for inputs of one block
+}
+
+// maxZstdLen covers every block being stored behind its three-byte header. The
+// fastest encoder's blocks are of half the size.
+func maxZstdLen(n int) int { return zstd.HeaderMaxSize + n + 3*(n/(zstdBlockSize/2)) }
 
 // appendZstd writes one frame that declares its size, without which librdkafka
 // decodes by trial and error and old kafka-python stops at 1 MiB.
 func appendZstd(dst, src []byte, level int) ([]byte, error) {
 	speed := zstd.EncoderLevelFromZstd(level)
-	e, ok := zstdEncoders[speed].Get().(*zstd.Encoder)
+	e, ok := zstdEncoders[speed].Get().(*zstdEncoder)
 	if !ok {
-		var err error
-		e, err = zstd.NewWriter(nil,
+		enc, err := zstd.NewWriter(nil,
 			zstd.WithEncoderLevel(speed),
 			zstd.WithEncoderConcurrency(1),
 			zstd.WithWindowSize(zstdWindow),
@@ -49,19 +53,25 @@ func appendZstd(dst, src []byte, level int) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
+		e = &zstdEncoder{enc: enc}
 	}
 	defer zstdEncoders[speed].Put(e)
 
-	frame := e.EncodeAll(src, dst[len(dst):])
+	if len(src) > zstdBlockSize {
+		return e.enc.EncodeAll(src, dst), nil
+	}
+	// The library builds a lone block in the buffer that it is given. It may
+	// outgrow that buffer before it settles on storing the block, and it keeps
+	// a reference to it afterwards, so the buffer must not be the caller's.
+	e.frame = e.enc.EncodeAll(src, e.frame[:0])
 	if len(src) < 256 {
 		// Only a single-segment frame has a one-byte size, in the place of
 		// its window. The library's option for that would apply to large
 		// frames as well, and make their window as large as their content.
 		const singleSegment = 0x20
-		frame[4], frame[5] = singleSegment, byte(len(src))
+		e.frame[4], e.frame[5] = singleSegment, byte(len(src))
 	}
-	// Nothing moves, unless a discarded attempt at a block outgrew dst.
-	return append(dst, frame...), nil
+	return append(dst, e.frame...), nil
 }
 
 func decodeZstd(out, src []byte) (int, error) {
