@@ -1,0 +1,226 @@
+package config
+
+import (
+	"encoding/binary"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+
+	"kproxy/codec"
+	"kproxy/proxy"
+	"kproxy/rewrite"
+)
+
+// minimal takes up line 1 of most test files.
+const minimal = "upstream: {bootstrap: kafka:9092}\n"
+
+func mustParse(t *testing.T, text string) *Config {
+	t.Helper()
+	c, err := parse("k.yaml", []byte(text))
+	if err != nil {
+		t.Fatalf("%v\nin:\n%s", err, text)
+	}
+	return c
+}
+
+func expectEqual[T any](t *testing.T, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got:\n%+v\nwant:\n%+v", got, want)
+	}
+}
+
+const everyKey = `# café
+upstream:
+  bootstrap: [a:1, "[::1]:2"]
+listen:
+  address: 0.0.0.0:7000
+routing:
+  mode: ports
+  advertised_host: proxy.example.com
+  advertised_port: 7001
+  first_port: 7100
+  first_node_id: 1001
+admin:
+  address: :7002
+rewrite:
+  enabled: false
+rules:
+  - topics: [logs-*]
+    client_ids: ["a,b", app/*]
+    produce: {codec: zstd, level: -5, format: v2}
+    fetch: {codec: gzip, level: 9, format: v1, accept: [lz4, gzip]}
+limits:
+  memory: 1MiB
+  max_frame_bytes: 2MB
+  max_batch_bytes: 3000
+  max_decompressed_bytes: 4Ki
+  max_connections: 5
+  stall_timeout: 200ms
+metrics:
+  max_topics: 0
+shutdown:
+  delay: 2s
+  drain: 0
+log:
+  level: debug
+  format: json
+`
+
+func TestEveryKeyReachesItsField(t *testing.T) {
+	got := mustParse(t, everyKey)
+	got.Warnings = nil
+	expectEqual(t, got, &Config{
+		Proxy: proxy.Options{
+			Bootstrap:    []string{"a:1", "[::1]:2"},
+			Listen:       "0.0.0.0:7000",
+			Routing:      proxy.Routing{Mode: proxy.Ports, AdvertisedHost: "proxy.example.com", AdvertisedPort: 7001, FirstPort: 7100, FirstNodeID: 1001},
+			RequiredOnly: true,
+			Rules: []proxy.Rule{{
+				Topics:    []string{"logs-*"},
+				ClientIDs: []string{"a,b", "app/*"},
+				Produce:   &rewrite.Target{Recompress: true, Codec: codec.Zstd, Level: -5, Format: rewrite.V2},
+				Fetch: &proxy.FetchRule{
+					Target: rewrite.Target{Recompress: true, Codec: codec.Gzip, Level: 9, Format: rewrite.V1},
+					Accept: []codec.Codec{codec.LZ4, codec.Gzip},
+				},
+			}},
+			Limits: proxy.Limits{
+				Memory: 1 << 20, MaxFrameBytes: 2e6, MaxBatchBytes: 3000, MaxDecompressedBytes: 4096,
+				MaxConnections: 5, StallTimeout: 200 * time.Millisecond,
+			},
+		},
+		AdminAddress: ":7002",
+		Shutdown:     Shutdown{Delay: 2 * time.Second},
+		Log:          Log{Level: slog.LevelDebug, JSON: true},
+	})
+}
+
+func TestRuleSections(t *testing.T) {
+	for text, want := range map[string]proxy.Rule{
+		"produce: {}":                       {Produce: &rewrite.Target{}},
+		"produce:":                          {Produce: &rewrite.Target{}},
+		"produce: {codec: keep}":            {Produce: &rewrite.Target{}},
+		"produce: {codec: none}":            {Produce: &rewrite.Target{Recompress: true}},
+		"fetch: {format: keep}":             {Fetch: &proxy.FetchRule{}},
+		"fetch: {accept: []}":               {Fetch: &proxy.FetchRule{Accept: []codec.Codec{}}},
+		"fetch: {codec: none, accept: lz4}": {Fetch: &proxy.FetchRule{Target: rewrite.Target{Recompress: true}, Accept: []codec.Codec{codec.LZ4}}},
+	} {
+		t.Run(text, func(t *testing.T) {
+			expectEqual(t, mustParse(t, minimal+"rules:\n- "+text).Proxy.Rules, []proxy.Rule{want})
+		})
+	}
+}
+
+func TestEncodings(t *testing.T) {
+	utf16In := func(order binary.AppendByteOrder) string {
+		var data []byte
+		for _, unit := range utf16.Encode([]rune("\ufeff" + strings.ReplaceAll(everyKey, "\n", "\r\n"))) {
+			data = order.AppendUint16(data, unit)
+		}
+		return string(data)
+	}
+	for name, text := range map[string]string{
+		"BOM":                  "\ufeff" + everyKey,
+		"CRLF":                 strings.ReplaceAll(everyKey, "\n", "\r\n"),
+		"CR":                   strings.ReplaceAll(everyKey, "\n", "\r"),
+		"UTF-16LE":             utf16In(binary.LittleEndian),
+		"UTF-16BE":             utf16In(binary.BigEndian),
+		"Latin-1 comment":      strings.ReplaceAll(everyKey, "é", "\xe9"),
+		"no final newline":     strings.TrimSpace(everyKey),
+		"tab before a comment": "\t" + everyKey + "\t\n",
+		"document markers":     "--- " + everyKey + "---\n",
+	} {
+		t.Run(name, func(t *testing.T) { expectEqual(t, mustParse(t, text), mustParse(t, everyKey)) })
+	}
+}
+
+func TestSpellings(t *testing.T) {
+	t.Setenv("BROKERS", "a:1,b:2")
+	t.Setenv("HOST", "b")
+	t.Setenv("CODEC", "zstd\n")
+	// The first of each group is the plain spelling.
+	for template, spellings := range map[string][]string{
+		"upstream:\n  bootstrap: %": {
+			"[a:1, b:2]", "a:1,b:2", `" a:1 , b:2, "`, `["a:1,b:2"]`, "\n  - a:1\n  - b:2", "|\n    a:1\n    b:2",
+			"${BROKERS}", "[a:1, ${HOST}:2]", `['${BROKERS}']`,
+		},
+		minimal + "limits: {memory: %}":               {"536870912", "512Mi", "512MiB", "512 mib", "0.5GiB", `"536870912"`, "536_870_912", "5.36870912e+08", "536870912B"},
+		minimal + "limits: {max_frame_bytes: %}":      {"512000000", "512MB", "512M", "512m", "512000kB"},
+		minimal + "limits: {max_connections: %}":      {"10", `"10"`, "010", "+10", "10.0"},
+		minimal + "limits: {stall_timeout: %}":        {"90s", "1m30s", "1m 30s", "1.5min", "90 seconds", "90000MS"},
+		minimal + "rewrite: {enabled: %}":             {"false", "False", `"false"`, "no", "OFF"},
+		minimal + "rewrite: {enabled: %} ":            {"true", "yes", "On"},
+		minimal + "log: {level: %}":                   {"warn", "WARNING"},
+		minimal + "rules: [{produce: {codec: %}}]":    {"zstd", "ZSTD", "'Zstd'", "${CODEC}", "!!str zstd"},
+		minimal + "rules: [{produce: {format: %}}]":   {"v2", "V2", "2", `"2"`},
+		minimal + "rules:\n- fetch:\n    accept: %":   {"[gzip, lz4]", "GZIP,lz4"},
+		minimal + "rules:\n- fetch:\n  client_ids: %": {"[a, b]", "a, b"},
+		minimal + "%": {"", "limits:\nlog: {}\nrules:\nrouting: ~", "rules: []"},
+		minimal + "% ": {
+			"rules: [{produce: {codec: lz4, level: 3}, fetch: {codec: lz4, level: 3}}]",
+			"rules: {produce: &same {codec: lz4, level: 3}, fetch: *same}",
+			"x-base: &base {codec: lz4, level: 1}\nrules: [{produce: {level: 3, <<: *base}, fetch: {<<: [{level: 3}, *base]}}]",
+			"rules: [{produce: &self {<<: *self, codec: &c lz4, level: 3}, fetch: {codec: *c, level: 3}}]",
+		},
+	} {
+		want := mustParse(t, strings.Replace(template, "%", spellings[0], 1))
+		for _, spelling := range spellings[1:] {
+			t.Run(spelling, func(t *testing.T) { expectEqual(t, mustParse(t, strings.Replace(template, "%", spelling, 1)), want) })
+		}
+	}
+}
+
+func TestVariablesCannotChangeTheStructure(t *testing.T) {
+	const content = "x\"}, {produce: {codec: gzip}}] # ${OTHER}\nlog: {level: debug}"
+	t.Setenv("ID", content)
+	c := mustParse(t, minimal+`rules: [{client_ids: [${ID}], fetch: {}}] # ${UNSET_IN_A_COMMENT}`)
+	expectEqual(t, c.Proxy.Rules, []proxy.Rule{{ClientIDs: []string{content}, Fetch: &proxy.FetchRule{}}})
+	expectEqual(t, c.Log, Log{})
+}
+
+func TestLoadNamesAFileThatItCannotUse(t *testing.T) {
+	dir := t.TempDir()
+	large := filepath.Join(dir, "00000000.log")
+	if err := os.WriteFile(large, make([]byte, maxFileBytes+1), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for path, cause := range map[string]string{
+		filepath.Join(dir, "absent.yaml"): "no such file or directory",
+		dir:                               "is a directory",
+		large:                             "the file is over 1MiB, so it is hardly a configuration",
+	} {
+		if _, err := Load(path); err == nil || err.Error() != path+": "+cause {
+			t.Errorf("Load(%s): %v, want %s", path, err, cause)
+		}
+	}
+}
+
+func TestSummary(t *testing.T) {
+	got, _, _ := strings.Cut(mustParse(t, everyKey).Summary(), "worst-case peak")
+	expectEqual(t, got, `  upstream  a:1, [::1]:2
+  listen    0.0.0.0:7000, routing mode ports
+  admin     :7002
+  rule 1    topics ["logs-*"], clients ["a,b" "app/*"], produce as zstd level -5 in format v2, fetch as gzip level 9 in format v1, accept [lz4 gzip]
+  rewrite   disabled; only required rewrites are done
+  memory    limit 1.0MiB, `)
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add([]byte(everyKey))
+	f.Add([]byte("x-a: &a {<<: *a, codec: ${A}}\nrules: &r [*r, {fetch: *a}]\n---\n\ta: ["))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		c, err := parse("k.yaml", data)
+		if err == nil && len(c.Proxy.Bootstrap) == 0 {
+			t.Error("accepted without an upstream")
+		}
+		if err != nil && !strings.HasPrefix(err.Error(), "k.yaml:") {
+			t.Errorf("error has no place: %v", err)
+		}
+	})
+}

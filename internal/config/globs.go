@@ -1,0 +1,72 @@
+package config
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"kproxy/internal/rules"
+	"kproxy/proxy"
+)
+
+// topicGlob has the characters of a topic's name, and wildcards.
+var topicGlob = regexp.MustCompile(`^([\w.*?-]|\[\^?[\w.-]+\])+$`)
+
+func parseGlob(text string) (string, error) {
+	if rules.CheckGlob(text) != nil {
+		return "", fmt.Errorf("%q is a malformed pattern; patterns have *, ? and [a-z]", text)
+	}
+	return text, nil
+}
+
+func parseTopicGlob(text string) (string, error) {
+	if !topicGlob.MatchString(text) {
+		return "", fmt.Errorf("%q can match no topic; patterns have *, ? and [a-z], and are not regular expressions", text)
+	}
+	return parseGlob(text)
+}
+
+// warnUnreachable reports each section that an earlier rule always takes first.
+func warnUnreachable(r *report, list []proxy.Rule, lines []int) {
+	for _, section := range []struct {
+		name string
+		in   func(proxy.Rule) bool
+	}{
+		{"produce", func(r proxy.Rule) bool { return r.Produce != nil }},
+		{"fetch", func(r proxy.Rule) bool { return r.Fetch != nil }},
+	} {
+		for i, later := range list {
+			first := slices.IndexFunc(list[:i], func(earlier proxy.Rule) bool {
+				return section.in(earlier) && covers(earlier.Topics, later.Topics) && covers(earlier.ClientIDs, later.ClientIDs)
+			})
+			if section.in(later) && first >= 0 {
+				r.warnAt(lines[i], fmt.Sprintf("this rule's %s section never applies, because the rule on line %d matches first; put the narrower rule first",
+					section.name, lines[first]))
+			}
+		}
+	}
+}
+
+// covers reports whether wide surely matches every name that narrow does.
+func covers(wide, narrow []string) bool {
+	if len(wide) == 0 || slices.Contains(wide, "*") {
+		return true
+	}
+	for _, n := range narrow {
+		if !slices.ContainsFunc(wide, func(w string) bool { return globCovers(w, n) }) {
+			return false
+		}
+	}
+	return len(narrow) > 0
+}
+
+// globCovers matches one pattern against the other's text. That proves
+// something if the text is a plain name, or if only a * can take its wildcards.
+func globCovers(wide, narrow string) bool {
+	plainName := !strings.ContainsAny(narrow, `*?[\`)
+	onlyStars := !strings.ContainsAny(wide, `?[\`) && !strings.ContainsAny(narrow, `[\`)
+	matched, err := path.Match(wide, narrow)
+	return wide == narrow || err == nil && matched && (plainName || onlyStars)
+}
