@@ -88,7 +88,10 @@ class Consumer(Session):
         for m in self.consumer.consume(1000, POLL_SECONDS):
             if m.error():
                 raise kafka.KafkaException(m.error())
-            records.append(Record(m.offset(), m.timestamp()[1], m.key(), m.value(), m.headers() or []))
+            kind, timestamp = m.timestamp()
+            if kind == kafka.TIMESTAMP_NOT_AVAILABLE:
+                timestamp = -1
+            records.append(Record(m.offset(), timestamp, m.key(), m.value(), m.headers() or []))
         return records
 
     def commit(self) -> None:

@@ -1,0 +1,38 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"testing"
+
+	"kproxy/e2e/internal/client"
+	"kproxy/e2e/internal/kafka"
+	"kproxy/e2e/internal/suite"
+)
+
+func TestMain(m *testing.M) { suite.Main(m) }
+
+// A broker takes seconds to start and kproxy milliseconds, so tests share these
+// clusters, and each brings its own topics and its own kproxy.
+var (
+	oneBroker = suite.Shared(func(t testing.TB) *kafka.Cluster {
+		return kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 1})
+	})
+	threeBrokers = suite.Shared(func(t testing.TB) *kafka.Cluster {
+		return kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 3, OwnHosts: true})
+	})
+)
+
+// mainClients are three independent implementations of the whole protocol.
+var mainClients = []client.Client{client.Franz, client.Java, client.Librdkafka}
+
+// forEach runs a parallel subtest for each client.
+func forEach(t *testing.T, clients []client.Client, test func(*testing.T, client.Client)) {
+	t.Helper()
+	for _, c := range clients {
+		t.Run(c.Name, func(t *testing.T) {
+			t.Parallel()
+			test(t, c)
+		})
+	}
+}
