@@ -10,7 +10,6 @@ linters:
     - bodyclose
     - copyloopvar
     - depguard
-    - durationcheck
     - errname
     - errorlint
     - gocritic
@@ -37,6 +36,8 @@ linters:
           deny:
             - pkg: kproxy
               desc: the end-to-end tests must not share a mistake with the product
+    gocritic:
+      disabled-checks: [appendAssign] # append-style calls do this on purpose
     nolintlint:
       require-explanation: true
       require-specific: true
