@@ -83,12 +83,12 @@ func (w *worker) stage(c *conversion, records []byte) (record.Summary, error) {
 	}
 	most := w.limits.MaxDecompressedBytes + len(c.bytes)
 	reader := record.NewReader(c.first, records)
+	if w.dir == produce {
+		reader.AsProduced()
+		c.from = 0
+	}
 	for reader.Next(&rec) {
-		if w.dir == produce {
-			// Old producers number their messages in all sorts of ways, and only a
-			// broker may claim an append time.
-			rec.Offset, rec.LogAppendTime = int64(summary.Count), false
-		} else if rec.Offset < c.from && c.to.format < V2 {
+		if rec.Offset < c.from && c.to.format < V2 {
 			continue
 		}
 		if err := c.check(&summary, &rec); err != nil {

@@ -23,7 +23,10 @@ type Reader struct {
 	data  []byte
 	left  int   // v2: records still to come
 	base  int64 // v1 wrappers: what turns an inner offset into an absolute one
-	err   error
+	// produced is set by AsProduced, and next is then the offset to give.
+	produced bool
+	next     int64
+	err      error
 }
 
 // NewReader reads the records of b from payload, which is b's own payload once
@@ -42,6 +45,11 @@ func NewReader(b Batch, payload []byte) Reader {
 	return r
 }
 
+// AsProduced reads as a broker does a producer's records: it numbers them from
+// 0, which old producers do in all sorts of ways, and takes each one's own
+// time, since only a broker may claim an append time.
+func (r *Reader) AsProduced() { r.produced = true }
+
 // Next reads the next record into rec. It returns false at the end, or at a
 // fault, which Err then reports.
 func (r *Reader) Next(rec *Record) bool {
@@ -57,6 +65,13 @@ func (r *Reader) Next(rec *Record) bool {
 		r.err = r.message(rec)
 	default:
 		r.err = r.record(rec)
+	}
+	switch {
+	case r.produced:
+		rec.Offset, rec.LogAppendTime = r.next, false
+		r.next++
+	case !r.outer.Plain() && r.outer.LogAppendTime():
+		rec.Timestamp, rec.LogAppendTime = r.outer.MaxTimestamp(), true
 	}
 	return r.err == nil
 }
@@ -79,13 +94,7 @@ func (r *Reader) message(rec *Record) error {
 	if !m.Plain() {
 		return errors.New("a compressed message inside another")
 	}
-	*rec = Record{Offset: r.base + m.Offset(), Timestamp: m.MaxTimestamp()}
-	switch {
-	case r.outer.Plain():
-		rec.LogAppendTime = m.LogAppendTime()
-	case r.outer.LogAppendTime():
-		rec.Timestamp, rec.LogAppendTime = r.outer.MaxTimestamp(), true
-	}
+	*rec = Record{Offset: r.base + m.Offset(), Timestamp: m.MaxTimestamp(), LogAppendTime: r.outer.Plain() && m.LogAppendTime()}
 	rec.Key, rec.Value, err = m.keyAndValue()
 	return err
 }
@@ -96,6 +105,7 @@ func (r *Reader) record(rec *Record) error {
 	r.data = all.data
 	r.left--
 
+	rec.LogAppendTime = false
 	f.bytes(1) // attributes, which no broker uses
 	rec.Timestamp = int64(be.Uint64(r.outer[baseTimestampAt:])) + f.varlong()
 	rec.Offset = r.outer.Offset() + int64(f.varint())
@@ -110,9 +120,6 @@ func (r *Reader) record(rec *Record) error {
 	}
 	if !f.complete() || rec.Headers < 0 {
 		return fmt.Errorf("record %d of the batch does not match its length", r.outer.Count()-r.left)
-	}
-	if rec.LogAppendTime = r.outer.LogAppendTime(); rec.LogAppendTime {
-		rec.Timestamp = r.outer.MaxTimestamp()
 	}
 	return nil
 }
