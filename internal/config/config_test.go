@@ -132,6 +132,7 @@ func TestEncodings(t *testing.T) {
 		"UTF-16LE":             utf16In(binary.LittleEndian),
 		"UTF-16BE":             utf16In(binary.BigEndian),
 		"Latin-1 comment":      strings.ReplaceAll(everyKey, "é", "\xe9"),
+		"no-break spaces":      strings.ReplaceAll(everyKey, " ", "\u00a0"),
 		"no final newline":     strings.TrimSpace(everyKey),
 		"tab before a comment": "\t" + everyKey + "\t\n",
 		"document markers":     "--- " + everyKey + "---\n",
@@ -206,7 +207,7 @@ func TestSummary(t *testing.T) {
 	expectEqual(t, got, `  upstream  a:1, [::1]:2
   listen    0.0.0.0:7000, routing mode ports
   admin     :7002
-  rule 1    topics ["logs-*"], clients ["a,b" "app/*"], produce as zstd level -5 in format v2, fetch as gzip level 9 in format v1, accept [lz4 gzip]
+  rule 1    topics ["logs-*"], clients ["a,b" "app/*"], produce as zstd level -5 in format v2, fetch as gzip level 9 in format v1, accept [none lz4 gzip]
   rewrite   disabled; only required rewrites are done
   memory    limit 1.0MiB, `)
 }

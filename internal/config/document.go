@@ -59,9 +59,10 @@ func decodeText(data []byte) string {
 	return string(utf16.Decode(units))
 }
 
-// splitLines also trims blank lines and comments, where the parser trips over a tab.
+// splitLines also undoes two things that cannot be seen and trip the parser:
+// no-break spaces pasted from a web page, and tabs on blank or comment lines.
 func splitLines(text string) []string {
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text), "\n")
 	for i, line := range lines {
 		if trimmed := strings.TrimSpace(line); trimmed == "" || trimmed[0] == '#' {
 			lines[i] = trimmed
@@ -114,8 +115,8 @@ func explainSyntax(err error, line string) string {
 	switch {
 	case tabIndent.MatchString(line):
 		return "this line is indented with a tab; YAML takes only spaces"
-	case strings.ContainsRune(line, '\u00a0'):
-		hint = "replace its no-break spaces with ordinary ones"
+	case strings.HasPrefix(line, "```"):
+		hint = "remove the Markdown fence around the settings"
 	case bareStar.MatchString(line):
 		hint = "a pattern that starts with * needs quotes"
 	case bareIPv6.MatchString(line):

@@ -14,7 +14,7 @@ func TestProblems(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	invisible := strings.NewReplacer("<tab>", "\t", "<nbsp>", "\u00a0", "<nul>", "\x00", "<e9>", "\xe9", "<minimal>\n", minimal)
+	invisible := strings.NewReplacer("<tab>", "\t", "<nul>", "\x00", "<e9>", "\xe9", "<minimal>\n", minimal)
 	for _, section := range strings.Split(string(data), "\n== ")[1:] {
 		name, body, _ := strings.Cut(section, "\n")
 		var file, want strings.Builder

@@ -22,9 +22,6 @@ var synonyms = map[string]string{
 func explainUnknownKey(section, name string) (meant, message string) {
 	message = fmt.Sprintf("unknown key %.60q %s; ", name, place(section))
 	siblings := children(section)
-	if strings.ContainsRune(name, '\u00a0') {
-		return "", message + "replace its no-break spaces with ordinary ones"
-	}
 	if before, after, ok := strings.Cut(name, ":"); ok && slices.Contains(siblings, before) {
 		return join(section, before), message + fmt.Sprintf("did you mean %q, with a space?", before+": "+after)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"kproxy/codec"
 	"kproxy/proxy"
 	"kproxy/rewrite"
 )
@@ -21,7 +22,7 @@ func (c *Config) Summary() string {
 	if c.Proxy.RequiredOnly {
 		line("rewrite", "disabled; only required rewrites are done")
 	}
-	line("memory", fmt.Sprintf("limit %s, worst-case peak %s", mebibytes(c.Proxy.Limits.Memory), mebibytes(c.Proxy.Limits.PeakMemory())))
+	line("memory", fmt.Sprintf("limit %s, worst-case peak %s with every limit reached at once", mebibytes(c.Proxy.Limits.Memory), mebibytes(c.Proxy.Limits.PeakMemory())))
 	return b.String()
 }
 
@@ -39,7 +40,7 @@ func describeRule(r proxy.Rule) string {
 	if r.Fetch != nil {
 		parts = append(parts, "fetch "+describeTarget(r.Fetch.Target))
 		if r.Fetch.Accept != nil {
-			parts = append(parts, fmt.Sprint("accept ", r.Fetch.Accept))
+			parts = append(parts, "accept "+describeAccept(r.Fetch.Accept))
 		}
 	}
 	return strings.Join(parts, ", ")
@@ -60,6 +61,16 @@ func describeTarget(t rewrite.Target) string {
 		return "unchanged"
 	}
 	return strings.Join(words, " ")
+}
+
+func describeAccept(accept []codec.Codec) string {
+	names := []string{codec.None.String()} // always accepted
+	for _, c := range accept {
+		if c != codec.None {
+			names = append(names, c.String())
+		}
+	}
+	return "[" + strings.Join(names, " ") + "]"
 }
 
 func mebibytes(n int64) string { return fmt.Sprintf("%.1fMiB", float64(n)/(1<<20)) }
