@@ -1,0 +1,34 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+
+	"kproxy/internal/config"
+)
+
+const checkSummary = `Usage: kproxy check --config FILE
+
+Checks a configuration without opening any connection. The exit status is 0,
+or 2 with FILE:LINE and the cause of each error.`
+
+func checkCommand(args []string) error {
+	set := flag.NewFlagSet("check", flag.ContinueOnError)
+	file := set.String("config", "", "the YAML `FILE` to check")
+	if err := parseFlags(set, checkSummary, args); err != nil {
+		return err
+	}
+	if *file == "" {
+		return usagef("kproxy check: give --config FILE")
+	}
+	cfg, err := config.Load(*file)
+	if err != nil {
+		return usageError{err}
+	}
+	for _, warning := range cfg.Warnings {
+		fmt.Fprintln(os.Stderr, "warning:", warning)
+	}
+	fmt.Printf("%s: ok\n%s", *file, cfg.Summary())
+	return nil
+}

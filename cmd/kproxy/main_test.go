@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// asKproxy makes the test binary act as the command, so that tests see real
+// signals and exit statuses.
+const asKproxy = "KPROXY_TEST_RUN_MAIN"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asKproxy) != "" {
+		version = "1.2.3"
+		main()
+		return
+	}
+	m.Run()
+}
+
+// command prepares kproxy to run in a folder whose k.yaml holds config.
+func command(t *testing.T, config string, args ...string) *exec.Cmd {
+	t.Helper()
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, self, args...)
+	cmd.Dir = t.TempDir()
+	cmd.Env = append(os.Environ(), asKproxy+"=1", "GORACE=atexit_sleep_ms=0")
+	if err := os.WriteFile(filepath.Join(cmd.Dir, "k.yaml"), []byte(config), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return cmd
+}
+
+func exitStatus(t *testing.T, err error) int {
+	t.Helper()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return 0
+}
+
+func TestCommands(t *testing.T) {
+	const valid = "upstream: {bootstrap: broker.invalid:9092}\n"
+	for _, tc := range []struct {
+		args, config   string
+		status         int
+		stdout, stderr string
+	}{
+		{args: "", status: 2, stderr: "Usage:"},
+		{args: "--help", stdout: "kproxy check --config FILE"},
+		{args: "run --help", stdout: "--produce-codec CODEC"},
+		{args: "version", stdout: "kproxy 1.2.3 (go"},
+		{args: "start", status: 2, stderr: `"start" is not a command`},
+		{args: "run", status: 2, stderr: "give --upstream ADDR or --config FILE"},
+		{args: "run --upstrem x", status: 2, stderr: "not defined: --upstrem (see kproxy run --help)"},
+		{args: "run --upstream kafka", status: 2, stderr: `--upstream: "kafka" has no port`},
+		{args: "run --config k.yaml --fetch-codec gzip", status: 2, stderr: "--config does not mix with --fetch-codec"},
+		{args: "run --config k.yaml", config: valid + "log: {level: loud}", status: 2, stderr: `k.yaml:2: log.level: "loud"`},
+		{args: "check", status: 2, stderr: "give --config FILE"},
+		{args: "check k.yaml", status: 2, stderr: "a file goes after --config"},
+		{args: "check --config absent.yaml", status: 2, stderr: "absent.yaml: no such file"},
+		{args: "check --config k.yaml", config: valid, stdout: "limit 256.0MiB, worst-case peak"},
+		{args: "check --config k.yaml", config: valid + "limts: {}", status: 2, stderr: `k.yaml:2: unknown key "limts"`},
+		{args: "check --config k.yaml", config: valid + "rules:\n- fetch:\n- fetch:", stdout: "k.yaml: ok", stderr: "warning: k.yaml:4: "},
+		{args: "demo --duration 5", status: 2, stderr: `--duration: "5" is not a duration`},
+		{args: "demo --duration 1ms", stdout: "records came back equal"},
+	} {
+		t.Run(tc.args, func(t *testing.T) {
+			var stdout, stderr strings.Builder
+			cmd := command(t, tc.config, strings.Fields(tc.args)...)
+			cmd.Stdout, cmd.Stderr = &stdout, &stderr
+			if status := exitStatus(t, cmd.Run()); status != tc.status {
+				t.Errorf("exit status %d, want %d", status, tc.status)
+			}
+			expectOutput(t, "stdout", stdout.String(), tc.stdout)
+			expectOutput(t, "stderr", stderr.String(), tc.stderr)
+		})
+	}
+}
+
+// expectOutput wants silence if want is empty.
+func expectOutput(t *testing.T, name, got, want string) {
+	t.Helper()
+	if !strings.Contains(got, want) || want == "" && got != "" {
+		t.Errorf("%s is %q, want %q", name, got, want)
+	}
+}

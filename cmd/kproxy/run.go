@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"kproxy/internal/admin"
+	"kproxy/internal/config"
+	"kproxy/metrics"
+	"kproxy/proxy"
+)
+
+const runSummary = `Usage: kproxy run --upstream ADDR [flags]
+       kproxy run --config FILE
+
+Relays Kafka clients to a cluster until SIGTERM or SIGINT, then drains.
+A second signal ends it at once.`
+
+// errLogged is a failure that is already in the log, in the log's own format.
+var errLogged = errors.New("see the log")
+
+func runCommand(args []string) error {
+	cfg, err := runConfig(args)
+	if err != nil {
+		return err
+	}
+	log := cfg.Log.NewLogger(os.Stderr)
+	for _, warning := range cfg.Warnings {
+		log.Warn(warning.String())
+	}
+	if err := serve(cfg, log); err != nil {
+		log.Error(err.Error())
+		return errLogged
+	}
+	return nil
+}
+
+func runConfig(args []string) (*config.Config, error) {
+	set := flag.NewFlagSet("run", flag.ContinueOnError)
+	file := set.String("config", "", "read the settings from this YAML `FILE`; no other flag goes with it")
+	flags := config.NewFlags(set)
+	if err := parseFlags(set, runSummary, args); err != nil {
+		return nil, err
+	}
+	var cfg *config.Config
+	var err error
+	switch given := flags.Given(); {
+	case *file == "" && len(given) == 0:
+		err = errors.New("kproxy run: give --upstream ADDR or --config FILE")
+	case *file == "":
+		cfg, err = flags.Config()
+	case len(given) == 0:
+		cfg, err = config.Load(*file)
+	default:
+		err = fmt.Errorf("kproxy run: --config does not mix with %s; put every setting in the file", strings.Join(given, ", "))
+	}
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return cfg, nil
+}
+
+func serve(cfg *config.Config, log *slog.Logger) (err error) {
+	// Before anything listens, so that no signal finds a client and no handler.
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
+
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	opts := cfg.Proxy
+	opts.Logger = log
+	opts.Metrics = metrics.New(registry, metrics.Options{MaxTopics: cfg.MaxTopics, Version: buildVersion()})
+
+	adminServer, err := admin.Start(cfg.AdminAddress, registry, log)
+	if err != nil {
+		return fmt.Errorf("cannot start the admin server: %w", err)
+	}
+	defer func() { err = errors.Join(err, adminServer.Close()) }()
+	p, err := proxy.Start(opts)
+	if err != nil {
+		return fmt.Errorf("cannot start the proxy: %w", err)
+	}
+	adminServer.SetReady(true)
+	log.Info("listening", "listen", p.Addr().String(), "admin", adminServer.Addr().String(),
+		"upstream", strings.Join(opts.Bootstrap, ","), "version", buildVersion())
+
+	first := <-signals
+	adminServer.SetReady(false)
+	log.Info("shutting down", "signal", first.String(), "delay", cfg.Shutdown.Delay.String(), "drain", cfg.Shutdown.Drain.String())
+	drained := make(chan error, 1)
+	go func() { drained <- drain(p, cfg.Shutdown, log) }()
+	select {
+	case err := <-drained:
+		return err
+	case <-signals:
+		return errors.New("stopped by a second signal, without draining")
+	}
+}
+
+func drain(p *proxy.Proxy, timing config.Shutdown, log *slog.Logger) error {
+	time.Sleep(timing.Delay)
+	ctx, cancel := context.WithTimeout(context.Background(), timing.Drain)
+	defer cancel()
+	err := p.Shutdown(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		// Clients retry what was not answered, so this is still an orderly end.
+		log.Warn("shutdown.drain is over; closed the remaining connections")
+		return nil
+	}
+	return err
+}
