@@ -38,6 +38,8 @@ linters:
               desc: the end-to-end tests must not share a mistake with the product
     gocritic:
       disabled-checks: [appendAssign] # append-style calls do this on purpose
+    staticcheck:
+      checks: [all, -QF1010] # it takes a slice of codecs for text
     nolintlint:
       require-explanation: true
       require-specific: true
