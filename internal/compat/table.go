@@ -54,7 +54,9 @@ func Newest(key kmsg.Key) (int16, bool) {
 }
 
 // MayTranslate reports whether some broker would need this version translated.
-func MayTranslate(key kmsg.Key, version int16) bool { return version < table[key].kafka4 }
+func MayTranslate(key kmsg.Key, version int16) bool {
+	return 0 <= version && version < table[key].kafka4
+}
 
 // Translate turns req into the given version, which came from Upstream. The
 // function that it returns turns the broker's reply into the client's.

@@ -61,7 +61,7 @@ func (v Versions) Upstream(key kmsg.Key, version int16) (int16, bool) {
 	if _, listed := v[key]; !listed || v.Serves(key, version) {
 		return version, true // what it has not spoken of is the broker's to refuse
 	}
-	if a := table[key]; version >= 0 && version < a.kafka4 && v.Serves(key, a.kafka4) {
+	if a := table[key]; MayTranslate(key, version) && v.Serves(key, a.kafka4) {
 		return a.kafka4, true
 	}
 	return 0, false

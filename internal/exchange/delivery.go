@@ -85,7 +85,7 @@ func (x *exchange) deliver(reply received, slots []slot, maxBytes int, run rewri
 		s.result, *s.records = res, res.Records
 		if res.Err != nil {
 			d.failed, *s.errorCode = true, kerr.UnknownServerError.Code
-			x.report(metrics.Fetch, s.name, s.partition, res.Err)
+			x.report(metrics.Fetch, s.topicKey, s.partition, res.Err)
 		} else if res.In > 0 {
 			x.Metrics.AddTopicBytes(metrics.Fetch, s.name, true, res.Out, res.In)
 		}

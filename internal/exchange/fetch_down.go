@@ -42,20 +42,25 @@ func (f *fetching) fetchDown() error {
 	defer f.jumps.renew(parts)
 	deadline := time.Now().Add(time.Duration(f.req.MaxWaitMillis) * time.Millisecond)
 	for {
-		resp := kmsg.NewPtrFetchResponse()
-		reply, err := f.do(f.upstreamRequest(parts, deadline), resp)
-		if err != nil {
-			return err
-		}
-		frame, final, err := f.convert(reply, resp, parts, time.Since(deadline) < readAheadGrace)
-		if err == nil && final {
-			return f.relay.Answer(frame)
-		}
-		reply.Lease.Release()
-		if err != nil {
+		if answered, err := f.attempt(parts, deadline); answered || err != nil {
 			return err
 		}
 	}
+}
+
+// attempt makes one round trip, and answers the client unless another is needed.
+func (f *fetching) attempt(parts []asked, deadline time.Time) (answered bool, _ error) {
+	resp := kmsg.NewPtrFetchResponse()
+	reply, err := f.do(f.upstreamRequest(parts, deadline), resp)
+	if err != nil {
+		return false, err
+	}
+	defer reply.Lease.Release() // on a panic too, or the overdraft ticket would be lost for good
+	frame, final, err := f.convert(reply, resp, parts, time.Since(deadline) < readAheadGrace)
+	if err != nil || !final {
+		return false, err
+	}
+	return true, f.relay.Answer(frame)
 }
 
 // flatten lists a request's partitions in order, each once.

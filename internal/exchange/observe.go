@@ -98,13 +98,13 @@ type faultLog struct {
 }
 
 type fault struct {
-	topic     string
+	topic     topicKey
 	partition int32
 	offset    int64
 }
 
 // report counts and logs a required rewrite that failed.
-func (x *exchange) report(dir metrics.Direction, topic string, partition int32, err *rewrite.Error) {
+func (x *exchange) report(dir metrics.Direction, topic topicKey, partition int32, err *rewrite.Error) {
 	const period, most = 10 * time.Second, 100
 	x.Metrics.AddRewriteErrors(dir, err.Reason.String(), 1)
 	l := &x.fetchFaults
@@ -117,6 +117,6 @@ func (x *exchange) report(dir metrics.Direction, topic string, partition int32, 
 	if f := (fault{topic, partition, err.Offset}); !l.logged[f] && len(l.logged) < most {
 		l.logged[f] = true
 		x.log.Error("a required rewrite failed", "direction", string(dir), "client_id", x.header.ClientID,
-			"topic", topic, "partition", partition, "offset", err.Offset, "cause", err.Cause)
+			"topic", topic.String(), "partition", partition, "offset", err.Offset, "cause", err.Cause)
 	}
 }

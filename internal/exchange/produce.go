@@ -105,7 +105,7 @@ func (p *production) apply(req *kmsg.ProduceRequest, results []rewrite.Result) (
 			growth += len(res.Records) - len(part.Records)
 			changed = changed || res.Changed
 			if res.Err != nil || emptySetsStay && len(part.Records) == 0 {
-				withheld.Partitions = append(withheld.Partitions, p.withhold(sum.name, part.Partition, res.Err))
+				withheld.Partitions = append(withheld.Partitions, p.withhold(topicKey{sum.name, t.TopicID}, part.Partition, res.Err))
 				continue
 			}
 			part.Records = res.Records
@@ -124,7 +124,7 @@ func (p *production) apply(req *kmsg.ProduceRequest, results []rewrite.Result) (
 	return growth, changed
 }
 
-func (p *production) withhold(topic string, partition int32, err *rewrite.Error) kmsg.ProduceResponseTopicPartition {
+func (p *production) withhold(topic topicKey, partition int32, err *rewrite.Error) kmsg.ProduceResponseTopicPartition {
 	reply := kmsg.NewProduceResponseTopicPartition()
 	reply.Partition, reply.BaseOffset = partition, -1
 	if err == nil {
@@ -181,12 +181,6 @@ func (p *production) addWithheld(resp *kmsg.ProduceResponse) {
 			resp.Topics = append(resp.Topics, t)
 		}
 	}
-}
-
-// topicKey is a topic as a message names it: one field or the other.
-type topicKey struct {
-	name string
-	id   topicID
 }
 
 // countTopics counts the forwarded bytes, once it is known which topics the

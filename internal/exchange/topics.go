@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"encoding/base64"
 	"errors"
 	"sync"
 	"time"
@@ -19,6 +20,20 @@ const (
 )
 
 type topicID = [16]byte
+
+// topicKey is a topic as a message names it: one field or the other.
+type topicKey struct {
+	name string
+	id   topicID
+}
+
+// String returns the name, or else the id as Kafka's tools print it.
+func (k topicKey) String() string {
+	if k.name != "" || k.id == (topicID{}) {
+		return k.name
+	}
+	return base64.RawURLEncoding.EncodeToString(k.id[:])
+}
 
 // topicCache holds the topics that Metadata replies have shown to exist.
 type topicCache struct {
