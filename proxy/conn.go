@@ -22,7 +22,6 @@ const (
 	windowBytes = 16 << 10
 	// maxInFlight is how many requests may await a reply before kproxy stops reading.
 	maxInFlight = 64
-	notWriting  = -1
 )
 
 // conn is a client's connection and its broker connection. One goroutine
@@ -34,6 +33,7 @@ type conn struct {
 
 	client, broker    *socket
 	fromClient        *stallReader
+	toClient          *stallWriter
 	requests, replies *bufio.Reader
 	ctx               context.Context //nolint:containedctx // ends when no more replies can come
 	cancel            context.CancelFunc
@@ -42,9 +42,6 @@ type conn struct {
 	replied           chan struct{} // a hint that inFlight has fallen
 	reason            atomic.Pointer[closeReason]
 	lastClientID      atomic.Pointer[string]
-	// writingSince is the reply account's Contended clock at the start of the
-	// write under way, or notWriting.
-	writingSince atomic.Int64
 
 	// turn is held while a request is handled, and guards what follows.
 	turn   sync.Mutex
@@ -67,9 +64,9 @@ func newConn(p *Proxy, client net.Conn, l *link) *conn {
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.fromClient = &stallReader{socket: c.client, timeout: p.limits.StallTimeout}
+	c.toClient = &stallWriter{socket: c.client}
 	c.requests = bufio.NewReaderSize(c.fromClient, windowBytes)
 	c.replies = bufio.NewReaderSize(c.broker, windowBytes)
-	c.writingSince.Store(notWriting)
 	c.lastClientID.Store(new(""))
 	return c
 }
@@ -99,6 +96,9 @@ func (c *conn) run() closeReason {
 // finish winds up after the last request: the client gets the replies that are
 // due, and the broker gets to read all that was sent.
 func (c *conn) finish(clientHalfClosed bool) {
+	// The client may be gone, and the broker may never answer. A half-close lets
+	// it hang up in that case, and Kafka still answers what it has begun.
+	defer time.AfterFunc(c.proxy.limits.StallTimeout, c.broker.closeWrite).Stop()
 	c.turn.Lock()
 	defer c.turn.Unlock()
 	if c.awaitQueue(0) != nil {

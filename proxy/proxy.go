@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -146,31 +145,4 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 		return ctx.Err()
 	}
 	return nil
-}
-
-// closeStalledReaders closes each connection that has left a reply unread for
-// the stall timeout while other frames waited for memory.
-func (p *Proxy) closeStalledReaders() {
-	ticker := time.NewTicker(max(p.limits.StallTimeout/10, 10*time.Millisecond))
-	defer ticker.Stop()
-	for last := time.Duration(0); ; {
-		select {
-		case <-p.cut.Done():
-			return
-		case <-ticker.C:
-		}
-		now := p.replyMemory.Contended()
-		if now == last {
-			continue
-		}
-		last = now
-		p.mu.Lock()
-		conns := slices.Collect(maps.Keys(p.conns))
-		p.mu.Unlock()
-		for _, c := range conns {
-			if since := c.writingSince.Load(); since != notWriting && now-time.Duration(since) >= p.limits.StallTimeout {
-				c.abort(fmt.Errorf("%w: it left a reply unread for %v while others waited for memory", errStalled, p.limits.StallTimeout))
-			}
-		}
-	}
 }

@@ -49,14 +49,18 @@ func (c *conn) returnReplies() error {
 }
 
 func (c *conn) returnReply(p *pending, n int) error {
+	streamed := p.edit == nil && p.handOver == nil
+	if !streamed {
+		if _, err := wire.PeekLen(c.replies, c.proxy.limits.MaxFrameBytes); err != nil {
+			return fmt.Errorf("%s reply: %w", p.key.Name(), err)
+		}
+	}
 	if err := c.checkCorrelation(p, n); err != nil {
 		return err
 	}
-	if p.edit == nil && p.handOver == nil {
-		return wire.Copy(c.client, c.replies, n)
-	}
-	if most := c.proxy.limits.MaxFrameBytes; n-wire.SizeLen > most {
-		return fmt.Errorf("%w: a %s reply of %d bytes is over limits.max_frame_bytes (%d)", wire.ErrMalformed, p.key.Name(), n-wire.SizeLen, most)
+	if streamed {
+		c.toClient.beginFrame()
+		return wire.Copy(c.toClient, c.replies, n)
 	}
 	reply, err := readFrame(c.replies, n, c.proxy.replyMemory.Open(c.ctx))
 	if err != nil {
@@ -105,8 +109,7 @@ func (c *conn) writeReply(reply exchange.Frame) error {
 			return err
 		}
 	}
-	c.writingSince.Store(int64(c.proxy.replyMemory.Contended()))
-	defer c.writingSince.Store(notWriting)
-	_, err := c.client.Write(reply.Bytes)
+	c.toClient.beginFrame()
+	_, err := c.toClient.Write(reply.Bytes)
 	return err
 }

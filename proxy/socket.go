@@ -1,10 +1,7 @@
 package proxy
 
 import (
-	"errors"
-	"fmt"
 	"net"
-	"os"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -70,38 +67,4 @@ func (s *socket) closeWrite() {
 	if c, ok := s.conn.(interface{ CloseWrite() error }); ok {
 		_ = c.CloseWrite()
 	}
-}
-
-// stallReader gives each frame a total time that reading it may block. Time
-// spent elsewhere, on memory or the broker, does not count.
-type stallReader struct {
-	socket  *socket
-	timeout time.Duration
-
-	inFrame     bool
-	left        time.Duration
-	hasDeadline bool
-}
-
-func (r *stallReader) idle() { r.inFrame = false }
-
-func (r *stallReader) beginFrame() { r.inFrame, r.left = true, r.timeout }
-
-func (r *stallReader) Read(p []byte) (int, error) {
-	start := time.Now()
-	if r.inFrame || r.hasDeadline {
-		var deadline time.Time
-		if r.hasDeadline = r.inFrame; r.inFrame {
-			deadline = start.Add(r.left)
-		}
-		if err := r.socket.conn.SetReadDeadline(deadline); err != nil {
-			return 0, err
-		}
-	}
-	n, err := r.socket.Read(p)
-	r.left -= time.Since(start)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = fmt.Errorf("%w: it left a request half sent for %v", errStalled, r.timeout)
-	}
-	return n, err
 }

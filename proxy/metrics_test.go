@@ -1,0 +1,108 @@
+package proxy_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/codec"
+	"kproxy/internal/batchtest"
+	"kproxy/internal/brokertest"
+	"kproxy/proxy"
+)
+
+func TestMetricsCountTheBytesOnEachSide(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{Rules: []proxy.Rule{{Produce: new(to(codec.Zstd)), Fetch: &proxy.FetchRule{Target: to(codec.None)}}}})
+	c := r.dial()
+	sent := text(codec.Gzip, 0, 100)
+	c.Do(brokertest.Produce(3, sent))
+	r.await(len(c.Sent), "network_bytes_total", "peer=client", "flow=received")
+	r.await(len(c.Received), "network_bytes_total", "peer=client", "flow=sent")
+	r.await(len(r.broker.Last(t, kmsg.Produce).Frame), "network_bytes_total", "peer=broker", "flow=sent")
+	r.await(len(r.broker.Last(t, kmsg.Produce).Replied()), "network_bytes_total", "peer=broker", "flow=received")
+
+	_, parts := r.stored()
+	stored := parts[0].Records
+	r.broker.SetLog(0, stored)
+	fetched := fetch(c, brokertest.Fetch(12, 0))[0].RecordBatches
+	for _, side := range []struct {
+		direction, peer, codec string
+		batch                  []byte
+	}{{"produce", "client", "gzip", sent}, {"produce", "broker", "zstd", stored}, {"fetch", "broker", "zstd", stored}, {"fetch", "client", "none", fetched}} {
+		direction, peer := "direction="+side.direction, "peer="+side.peer
+		r.await(1, "batches_total", direction, peer, "codec="+side.codec, "format=v2")
+		r.await(len(side.batch), "batch_bytes_total", direction, peer)
+		r.await(len(side.batch), "topic_bytes_total", direction, peer, "topic=orders")
+	}
+	const header = 61
+	r.await(len(fetched)-header, "codec_raw_bytes_total", "codec=zstd", "level=3", "op=compress", "direction=produce")
+	r.await(len(stored)-header, "codec_compressed_bytes_total", "codec=zstd", "op=decompress", "direction=fetch")
+	r.await(len(sent)-header, "codec_compressed_bytes_total", "codec=gzip")
+	r.await(1, "requests_total", "api=Produce", "version=3", "translated=true")
+	r.await(1, "requests_total", "api=Fetch", "version=12", "translated=false")
+	r.await(1, "upstream_duration_seconds", "api=Fetch")
+	r.await(2, "rewrite_duration_seconds")
+	r.await(1, "connections")
+	r.await(256<<20, "memory_limit_bytes")
+}
+
+func TestErrorCountersStartAtZero(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{})
+	for _, name := range []string{"rewrite_skipped_total", "rewrite_errors_total", "conversion_losses_total", "connections_closed_total", "upstream_errors_total"} {
+		if len(r.series(name)) == 0 || r.metric(name) != 0 {
+			t.Errorf("%s is %v", name, r.series(name))
+		}
+	}
+}
+
+func TestNoClientCanMakeUpSeries(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{})
+	c := r.dial()
+	write := func(topic string, acks int16, records []byte) {
+		req := brokertest.Produce(9, records)
+		req.Topics[0].Topic, req.Acks = topic, acks
+		pipeline(t, c, []kmsg.Request{req, ping()})
+	}
+	batch := text(codec.None, 0, 1)
+	topics := func() int { return len(r.series("topic_bytes_total", "peer=client")) }
+
+	r.broker.Handle(kmsg.Produce, func(req *brokertest.Request) {
+		if body := req.Body.(*kmsg.ProduceRequest); body.Acks != 0 {
+			resp := brokertest.Acknowledge(body)
+			resp.Topics[0].Partitions[0].ErrorCode = kerr.UnknownTopicOrPartition.Code
+			req.Reply(resp)
+		}
+	})
+	for i := range 6 {
+		write(fmt.Sprint("refused-", i), int16(i%2), batch)
+	}
+	equal(t, "series for refused topics", topics(), 1)
+	r.broker.Handle(kmsg.Produce, nil)
+	write("not utf-8 \xff", 1, batch)
+	for i := range 2 * maxTopics {
+		write(fmt.Sprint("accepted-", i), 1, batch)
+	}
+	equal(t, "series for topics", topics(), maxTopics+1)
+
+	for id := byte(5); id <= 7; id++ {
+		odd := text(codec.None, 0, 1)
+		odd[22] = id
+		write(brokertest.Topic, 1, batchtest.Reseal(odd))
+	}
+	r.await(3, "batches_total", "peer=client", "codec=unknown")
+
+	for key := kmsg.Key(5000); key < 5005; key++ {
+		r.broker.Handle(key, func(req *brokertest.Request) { req.ReplyRaw(brokertest.Frame([]byte{0, 0, 0, 0})) })
+		c.SendRaw(brokertest.Frame(brokertest.RequestHeader(key, int16(key), 0, nil)))
+		c.ReceiveRaw()
+		c.Do(brokertest.Empty(kmsg.ApiVersions, int16(key)))
+	}
+	r.await(5, "requests_total", "api=unknown", "version=unknown")
+	r.await(5, "requests_total", "api=ApiVersions", "version=unknown")
+	r.await(5, "upstream_duration_seconds", "api=unknown")
+}

@@ -1,0 +1,108 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// stallReader gives each frame a total time that reading it may block. Time
+// spent elsewhere, on memory or the broker, does not count.
+type stallReader struct {
+	socket  *socket
+	timeout time.Duration
+
+	inFrame     bool
+	left        time.Duration
+	hasDeadline bool
+}
+
+func (r *stallReader) idle() { r.inFrame = false }
+
+func (r *stallReader) beginFrame() { r.inFrame, r.left = true, r.timeout }
+
+func (r *stallReader) Read(p []byte) (int, error) {
+	start := time.Now()
+	if r.inFrame || r.hasDeadline {
+		var deadline time.Time
+		if r.hasDeadline = r.inFrame; r.inFrame {
+			deadline = start.Add(r.left)
+		}
+		if err := r.socket.conn.SetReadDeadline(deadline); err != nil {
+			return 0, err
+		}
+	}
+	n, err := r.socket.Read(p)
+	r.left -= time.Since(start)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("%w: it left a request half sent for %v", errStalled, r.timeout)
+	}
+	return n, err
+}
+
+// stallWriter shows closeStalledReaders which reply is blocked on its client.
+type stallWriter struct {
+	socket *socket
+	// frames counts the replies so far. writing is that count during a write, and else 0.
+	frames  uint64
+	writing atomic.Uint64
+
+	// These belong to closeStalledReaders.
+	watched uint64
+	blocked time.Duration
+}
+
+func (w *stallWriter) beginFrame() { w.frames++ }
+
+func (w *stallWriter) Write(p []byte) (int, error) {
+	w.writing.Store(w.frames)
+	defer w.writing.Store(0)
+	return w.socket.Write(p)
+}
+
+// sample adds d to a reply that is still being written, and returns its total.
+func (w *stallWriter) sample(d time.Duration) time.Duration {
+	switch frame := w.writing.Load(); frame {
+	case 0:
+		return 0
+	case w.watched:
+		w.blocked += d
+	default:
+		w.watched, w.blocked = frame, 0
+	}
+	return w.blocked
+}
+
+// closeStalledReaders closes each connection that has left a reply unread for
+// the stall timeout while other frames waited for memory. Requests' memory
+// counts too, and so do streamed replies: a broker whose reply is not taken
+// stops reading, and the client's next request then keeps what it holds.
+func (p *Proxy) closeStalledReaders() {
+	ticker := time.NewTicker(max(p.limits.StallTimeout/10, 10*time.Millisecond))
+	defer ticker.Stop()
+	var lastRequests, lastReplies time.Duration
+	for {
+		select {
+		case <-p.cut.Done():
+			return
+		case <-ticker.C:
+		}
+		requests, replies := p.requestMemory.Contended(), p.replyMemory.Contended()
+		contended := max(requests-lastRequests, replies-lastReplies)
+		if lastRequests, lastReplies = requests, replies; contended == 0 {
+			continue
+		}
+		p.mu.Lock()
+		conns := slices.Collect(maps.Keys(p.conns))
+		p.mu.Unlock()
+		for _, c := range conns {
+			if c.toClient.sample(contended) >= p.limits.StallTimeout {
+				c.abort(fmt.Errorf("%w: it left a reply unread for %v while others waited for memory", errStalled, p.limits.StallTimeout))
+			}
+		}
+	}
+}
