@@ -21,6 +21,14 @@ var (
 	threeBrokers = suite.Shared(func(t testing.TB) *kafka.Cluster {
 		return kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 3, OwnHosts: true})
 	})
+	// kafka400 is the strictest release: it alone refuses JoinGroup v0 and v1.
+	kafka400 = suite.Shared(func(t testing.TB) *kafka.Cluster {
+		return kafka.Start(t, kafka.Options{Version: kafka.First4, Brokers: 1})
+	})
+	// kafka391 is the last release that serves old clients itself.
+	kafka391 = suite.Shared(func(t testing.TB) *kafka.Cluster {
+		return kafka.Start(t, kafka.Options{Version: kafka.Last3, Brokers: 1})
+	})
 )
 
 // mainClients are three independent implementations of the whole protocol.

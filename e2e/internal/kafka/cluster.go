@@ -24,8 +24,14 @@ import (
 // Version is a Kafka release that has KRaft.
 type Version string
 
-// Latest is the release that tests use unless they are about another.
-const Latest Version = "4.4.0"
+const (
+	// Latest is the release that tests use unless they are about another.
+	Latest Version = "4.4.0"
+	// First4 is the release that dropped the old versions.
+	First4 Version = "4.0.0"
+	// Last3 is the last release that has them.
+	Last3 Version = "3.9.1"
+)
 
 // Java returns a command that runs java with this release's broker and clients on its class path.
 func (v Version) Java(t testing.TB, args ...string) *exec.Cmd {
