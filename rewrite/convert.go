@@ -88,7 +88,7 @@ func (w *worker) stage(c *conversion, records []byte) (record.Summary, error) {
 		c.from = 0
 	}
 	for reader.Next(&rec) {
-		if rec.Offset < c.from && c.to.format < V2 {
+		if 0 <= rec.Offset && rec.Offset < c.from && c.to.format < V2 {
 			continue
 		}
 		if err := c.check(&summary, &rec); err != nil {

@@ -51,7 +51,7 @@ func TestCompactedBatchesKeepTheirHeaders(t *testing.T) {
 
 func TestAFragmentIsNeverDecoded(t *testing.T) {
 	whole, last := textLog(codec.Snappy, 2, 20), batchtest.V2(codec.LZ4, batchtest.Text(40, 5))
-	for cut := range len(last) {
+	for cut := range last {
 		policy := rewrite.Policy{Peer: onlyGzip}
 		out := run(t, rewriter.Fetch, noLimit,
 			rewrite.Partition{Records: slices.Concat(whole, last[:cut]), Policy: policy},
@@ -92,6 +92,13 @@ func TestGoodBatchesAreDeliveredBeforeABadOne(t *testing.T) {
 			batchtest.Equal(t, batchtest.Records(t, out.Results[1].Records), batchtest.InFormat(0, batchtest.Text(0, 10)))
 		})
 	}
+}
+
+func TestAWrapperOffsetBelowItsMessagesIsAnErrorAndNoSkip(t *testing.T) {
+	wrapper := batchtest.Legacy(1, codec.Gzip, batchtest.Text(0, 10))
+	wrapper[7] = 3 // which would put six of them before offset 0
+	res, _ := fetch(t, wrapper, rewrite.Policy{Peer: onlyV0})
+	wantError(t, res, rewrite.Malformed)
 }
 
 func TestADamagedBatchPassesAmongOptionalRewrites(t *testing.T) {

@@ -71,7 +71,7 @@ func TestWrittenBytesEqualKmsgs(t *testing.T) {
 
 func TestNextTellsFragmentsFromGarbage(t *testing.T) {
 	batch := batchtest.V2(codec.None, edgeCases)
-	for n := range len(batch) {
+	for n := range batch {
 		if _, err := record.Next(batch[:n]); !errors.Is(err, record.ErrFragment) {
 			t.Fatalf("cut at %d: %v", n, err)
 		}
