@@ -11,7 +11,7 @@ import (
 // safe for concurrent use.
 type Lease struct {
 	account *Account
-	ctx     context.Context //nolint:containedctx // a lease lasts for one frame, and Alloc takes none
+	ctx     context.Context // a lease lasts for one frame, and Alloc takes none
 	age     uint64
 
 	// The rest is guarded by the account's mutex.

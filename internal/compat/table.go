@@ -38,11 +38,11 @@ var table = map[kmsg.Key]api{
 // nil if the reply needs nothing but its version changed.
 func typed[Req kmsg.Request, Resp kmsg.Response](f func(Req) func(Resp)) func(kmsg.Request) func(kmsg.Response) {
 	return func(req kmsg.Request) func(kmsg.Response) {
-		fit := f(req.(Req)) //nolint:forcetypeassert // the table pairs each key with its types
+		fit := f(req.(Req)) // the table pairs each key with its types
 		if fit == nil {
 			return nil
 		}
-		return func(resp kmsg.Response) { fit(resp.(Resp)) } //nolint:forcetypeassert // likewise
+		return func(resp kmsg.Response) { fit(resp.(Resp)) } // likewise
 	}
 }
 

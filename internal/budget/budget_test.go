@@ -1,0 +1,186 @@
+package budget
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+const limit = 1 << 20
+
+// charging charges in the background, and returns once that is done or waits.
+func charging(l *Lease, n int) <-chan error {
+	done := make(chan error, 1)
+	go func() { done <- l.Charge(n) }()
+	synctest.Wait()
+	return done
+}
+
+func expectGranted(t *testing.T, who string, done <-chan error, want bool) {
+	t.Helper()
+	if synctest.Wait(); (len(done) > 0) != want {
+		t.Fatalf("%s has its memory: %v, want %v", who, !want, want)
+	}
+}
+
+func expectUsed(t *testing.T, a *Account, want int64) {
+	t.Helper()
+	if used, _ := a.Usage(); used != want {
+		t.Fatalf("%d bytes are in use, want %d", used, want)
+	}
+}
+
+// exhausted returns an account that is full, and whose ticket is taken.
+func exhausted(t *testing.T) (a *Account, filler, overdrawn *Lease) {
+	t.Helper()
+	a = NewAccount(limit)
+	filler, overdrawn = a.Open(t.Context()), a.Open(t.Context())
+	expectGranted(t, "the first lease", charging(filler, limit), true)
+	expectGranted(t, "the second lease", charging(overdrawn, limit), true)
+	return a, filler, overdrawn
+}
+
+func TestTheTicketGoesToTheOldestWaiter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, filler, holder := exhausted(t)
+		older, newer := a.Open(t.Context()), a.Open(t.Context())
+		newerDone, olderDone := charging(newer, limit), charging(older, limit)
+		expectGranted(t, "the holder", charging(holder, 10*limit), true)
+		expectGranted(t, "the older", olderDone, false)
+		if filler.Overdrawn() || !holder.Overdrawn() {
+			t.Fatal("the wrong lease has the ticket")
+		}
+		holder.Release()
+		expectGranted(t, "the older", olderDone, true)
+		expectGranted(t, "the newer", newerDone, false)
+		older.Release()
+		expectGranted(t, "the newer", newerDone, true)
+	})
+}
+
+func TestAllTheWaitersOfALeaseShareItsTicket(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, _, holder := exhausted(t)
+		l := a.Open(t.Context())
+		first, second := charging(l, limit), charging(l, limit)
+		holder.Release()
+		expectGranted(t, "the first", first, true)
+		expectGranted(t, "the second", second, true)
+	})
+}
+
+func TestAHugeFrameDoesNotStopThoseThatFit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := NewAccount(limit)
+		expectGranted(t, "the huge one", charging(a.Open(t.Context()), 10*limit), true)
+		expectGranted(t, "the other", charging(a.Open(t.Context()), limit), true)
+	})
+}
+
+func TestASmallFrameAndItsCopyNeverWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, _, _ := exhausted(t)
+		l := a.Open(t.Context())
+		for _, n := range []int{16 << 10, 17 << 10} {
+			expectGranted(t, "a small frame", charging(l, roundUp(n)), true)
+		}
+	})
+}
+
+func TestACancelledWaitIsTimedAndLetsTheNextGoOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, filler, _ := exhausted(t)
+		filler.Release()
+		ctx, cancel := context.WithCancel(t.Context())
+		l := a.Open(ctx)
+		cancelled, next := charging(l, 2*limit), charging(a.Open(t.Context()), limit)
+		expectGranted(t, "the next", next, false)
+		time.Sleep(time.Second)
+		cancel()
+		if err := <-cancelled; !errors.Is(err, context.Canceled) {
+			t.Fatalf("got %v", err)
+		}
+		expectGranted(t, "the next", next, true)
+		expectUsed(t, a, 2*limit)
+
+		time.Sleep(time.Minute)
+		if _, waited := a.Usage(); waited != 2*time.Second || l.Waited() != time.Second || a.Contended() != time.Second {
+			t.Errorf("all waited %v, the lease %v, contended for %v", waited, l.Waited(), a.Contended())
+		}
+	})
+}
+
+func TestKeepAndFreeTakeBackTheRightBuffers(t *testing.T) {
+	a := NewAccount(limit)
+	l := a.Open(t.Context())
+	var bufs [3][]byte
+	for i := range bufs {
+		bufs[i], _ = l.Alloc(1024 << i)
+	}
+	l.Free(append(bufs[0], 1))
+	l.Free(bufs[0])
+	l.Free(make([]byte, 10))
+	expectUsed(t, a, 2048+4096)
+	l.Keep(bufs[1])
+	expectUsed(t, a, 2048)
+	l.Keep(make([]byte, 100)) // an append has outgrown its buffer
+	expectUsed(t, a, 100)
+	l.Release()
+	l.Release()
+	expectUsed(t, a, 0)
+}
+
+func TestEverySizeHasAPoolOfItsOwnAndWastesLittle(t *testing.T) {
+	sizes := map[*sync.Pool]int{}
+	for n := 0; n < 2<<largestPooledBits; n += 1 + n/100 {
+		size := roundUp(n)
+		if size < n || size > max(smallest, n+n/4) {
+			t.Fatalf("%d bytes get %d", n, size)
+		}
+		if pool := poolFor(size); pool != nil {
+			if other, ok := sizes[pool]; ok && other != size {
+				t.Fatalf("%d and %d share a pool", other, size)
+			}
+			sizes[pool] = size
+		}
+	}
+}
+
+func TestFramesThatGrowWhileHoldingAllFinishWithinTheBound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { // which also fails on a deadlock
+		const workers, steps, largest = 16, 4, 128 << 10
+		a := NewAccount(2 * largest)
+		var wg sync.WaitGroup
+		for w := range workers {
+			wg.Go(func() {
+				rng := rand.New(rand.NewPCG(uint64(w), 1))
+				mark := bytes.Repeat([]byte{byte(w)}, 64)
+				for range 30 {
+					l := a.Open(t.Context())
+					var bufs [steps][]byte
+					for i := range bufs {
+						buf, _ := l.Alloc(len(mark) + rng.IntN(largest-len(mark)))
+						bufs[i] = append(buf, mark...)
+						time.Sleep(time.Duration(rng.IntN(10)))
+					}
+					if used, _ := a.Usage(); used > a.limit+steps*largest+workers*Allowance {
+						t.Errorf("%d bytes are in use", used)
+					}
+					for _, buf := range bufs {
+						if !bytes.Equal(buf, mark) {
+							t.Error("two leases share a buffer")
+						}
+					}
+					l.Release()
+				}
+			})
+		}
+		wg.Wait()
+		expectUsed(t, a, 0)
+	})
+}
