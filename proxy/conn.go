@@ -35,7 +35,7 @@ type conn struct {
 	fromClient        *stallReader
 	toClient          *stallWriter
 	requests, replies *bufio.Reader
-	ctx               context.Context //nolint:containedctx // ends when no more replies can come
+	ctx               context.Context // ends when no more replies can come
 	cancel            context.CancelFunc
 	queue             chan pending
 	inFlight          atomic.Int32

@@ -70,7 +70,7 @@ func (r *router) refresh(ctx context.Context, bootstrap []string) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Close() //nolint:errcheck // only read from by then
+	defer conn.Close()
 	if r.Mode != Ports {
 		return nil
 	}

@@ -96,7 +96,7 @@ func TestAFetchCutAtAnyByteDeliversItsWholeBatches(t *testing.T) {
 	r := start(t, fetching(to(codec.None)))
 	whole, cut := text(codec.Snappy, 0, 2), text(codec.Snappy, 2, 1)
 	c := r.dial()
-	for n := range len(cut) {
+	for n := range cut {
 		r.broker.Answer(brokertest.Fetched(slices.Concat(whole, cut[:n]), cut[:n], whole))
 		for _, version := range []int16{1, 12} {
 			parts := fetch(c, brokertest.Fetch(version, 0, 2, 0))

@@ -33,7 +33,7 @@ type Proxy struct {
 	requestMemory, replyMemory *budget.Account
 
 	// stopping ends when Shutdown begins, and cut when it stops waiting.
-	stopping, cut context.Context //nolint:containedctx // they are the proxy's lifetime
+	stopping, cut context.Context // they are the proxy's lifetime
 	stop, cutAll  context.CancelFunc
 	// serving counts listeners and connections, and chores the other goroutines.
 	serving, chores sync.WaitGroup

@@ -106,7 +106,8 @@ func mixedRequests(n int) []kmsg.Request {
 	for i := range requests {
 		requests[i] = kinds[rng.IntN(len(kinds))]
 	}
-	return append(requests, ping())
+	requests[n-1] = ping() // whose reply shows that all were handled
+	return requests
 }
 
 // pipeline writes requests in the background, as their replies may fill the socket.

@@ -39,7 +39,7 @@ func newRouter(p *Proxy, o Options, bootstrap net.Listener) *router {
 }
 
 func portOf(l net.Listener) int {
-	return l.Addr().(*net.TCPAddr).Port //nolint:forcetypeassert // every listener is TCP
+	return l.Addr().(*net.TCPAddr).Port // every listener is TCP
 }
 
 // Advertise implements exchange.Router. In mode Ports, the address works by the

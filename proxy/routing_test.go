@@ -160,3 +160,13 @@ func TestABootstrapBrokerThatIsDownIsPassedOver(t *testing.T) {
 		r.dial().Do(ping())
 	}
 }
+
+func TestABrokerThatAdvertisesKproxyIsNotRoutedInALoop(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{})
+	r.broker.Answer(repliesNaming(0, "127.0.0.1", brokertest.Port(r.proxy.Addr()))[0])
+	c := r.dial()
+	c.Send(brokertest.Empty(kmsg.Metadata, 9))
+	c.ExpectClosed()
+	r.awaitLog("reason=no_route", "routing.mode: direct")
+}

@@ -146,7 +146,7 @@ func (b *broker) versions(ctx context.Context) (compat.Versions, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close() //nolint:errcheck // only read from by then
+	defer conn.Close()
 	versions, err := askVersions(ctx, conn)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()

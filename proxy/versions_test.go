@@ -157,3 +157,16 @@ func TestListOffsetsV0GetsAListOfOne(t *testing.T) {
 	equal(t, "version", got.Version, 1)
 	equal(t, "timestamp", got.Topics[0].Partitions[0].Timestamp, -2)
 }
+
+func TestAVersionThatTheBrokerLacksIsRefusedWithItsRange(t *testing.T) {
+	t.Parallel()
+	release := brokertest.Kafka3()
+	release[kmsg.Fetch] = brokertest.Range{Max: 11}
+	r := startWith(t, release, proxy.Options{})
+	c := r.dial()
+	c.Do(brokertest.Empty(kmsg.ListOffsets, 0)) // one that it has is not translated
+	r.untouched(c, kmsg.ListOffsets)
+	c.Send(brokertest.Fetch(12, 0))
+	c.ExpectClosed()
+	r.awaitLog("reason=unsupported_version", "Fetch v12", "v0 to v11")
+}
