@@ -50,6 +50,7 @@ type conn struct {
 	unread int
 	// draining means that the client has been told that no more replies will come.
 	draining bool
+	side     sideConn
 }
 
 func newConn(p *Proxy, client net.Conn, l *link) *conn {
@@ -89,6 +90,7 @@ func (c *conn) run() closeReason {
 		c.finish(errors.Is(err, io.EOF))
 	}
 	c.abort(err)
+	c.side.close()
 	replies.Wait()
 	return *c.reason.Load()
 }
@@ -109,7 +111,7 @@ func (c *conn) finish(clientHalfClosed bool) {
 	}
 	c.broker.closeWrite()
 	// Giving up loses nothing: the kernel goes on sending after the close.
-	_ = c.sleep(c.proxy.limits.StallTimeout)
+	_ = c.Sleep(c.proxy.limits.StallTimeout)
 }
 
 // drain tells the client to go elsewhere, once it has its replies. Requests
@@ -147,7 +149,7 @@ func (c *conn) awaitQueue(n int32) error {
 	return nil
 }
 
-func (c *conn) sleep(d time.Duration) error {
+func (c *conn) Sleep(d time.Duration) error {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {

@@ -77,7 +77,7 @@ func (r *router) refresh(ctx context.Context, bootstrap []string) error {
 	// Every broker since 0.10 serves v1, the first that can ask for no topics.
 	req, resp := kmsg.NewPtrMetadataRequest(), kmsg.NewPtrMetadataResponse()
 	req.Version, req.Topics = 1, []kmsg.MetadataRequestTopic{}
-	if err := ask(ctx, conn, req, resp); err != nil {
+	if err := ask(ctx, conn, ownClientID, req, resp); err != nil {
 		return err
 	}
 	var errs []error

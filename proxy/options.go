@@ -21,7 +21,9 @@ type Options struct {
 	Rules   []Rule
 	// RequiredOnly stops every optional rewrite.
 	RequiredOnly bool
-	Limits       Limits
+	// AlwaysTranslate treats every broker as Kafka 4, to rehearse that upgrade.
+	AlwaysTranslate bool
+	Limits          Limits
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 	// Metrics may be nil.

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"kproxy/internal/budget"
+	"kproxy/internal/clients"
 	"kproxy/internal/exchange"
 	"kproxy/internal/rules"
 	"kproxy/metrics"
@@ -104,10 +105,11 @@ func newProxy(o Options) *Proxy {
 	}
 	p.upstreams = newUpstreams(p.log, p.metrics)
 	p.exchanges = &exchange.Shared{
-		Rules:         rules.List(slices.Clone(o.Rules)),
-		Rewriter:      rewrite.New(rewrite.Limits{MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes}),
-		Metrics:       p.metrics,
-		MaxFrameBytes: limits.MaxFrameBytes,
+		Rules:           rules.List(slices.Clone(o.Rules)),
+		Rewriter:        rewrite.New(rewrite.Limits{MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes}),
+		Metrics:         p.metrics,
+		MaxFrameBytes:   limits.MaxFrameBytes,
+		AlwaysTranslate: o.AlwaysTranslate,
 	}
 	if o.RequiredOnly {
 		p.exchanges.Rules = p.exchanges.Rules.RequiredOnly()
@@ -125,6 +127,13 @@ func newProxy(o Options) *Proxy {
 
 // Addr returns the address that clients bootstrap from.
 func (p *Proxy) Addr() net.Addr { return p.addr }
+
+// ClientReport says what each client has used, and which would break on Kafka 4
+// without kproxy.
+type ClientReport = clients.Report
+
+// Clients reports on the clients seen lately.
+func (p *Proxy) Clients() ClientReport { return p.exchanges.Clients.Report() }
 
 // Shutdown stops accepting, delivers the replies that are due, and waits for
 // the clients to hang up. When ctx ends it cuts them off, and returns ctx's error.

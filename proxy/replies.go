@@ -105,7 +105,7 @@ func (c *conn) writeReply(reply exchange.Frame) error {
 		// Such replies have no records, and must not sit on the overdraft ticket.
 		reply.Bytes = bytes.Clone(reply.Bytes)
 		reply.Lease.Release()
-		if err := c.sleep(reply.Delay); err != nil {
+		if err := c.Sleep(reply.Delay); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package proxy
 import (
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,7 +16,8 @@ import (
 // This file is the request goroutine, and the exchange.Relay that it offers.
 
 func (c *conn) forwardRequests() error {
-	session := c.proxy.exchanges.NewSession(c, c.log)
+	host, _, _ := net.SplitHostPort(c.client.conn.RemoteAddr().String()) // TCP always has both
+	session := c.proxy.exchanges.NewSession(c, host, c.log)
 	for {
 		n, err := c.nextFrame()
 		if err != nil {

@@ -24,6 +24,7 @@ const (
 	// askTimeout bounds kproxy's own requests. Kafka 0.9 meets ApiVersions with silence.
 	askTimeout  = 5 * time.Second
 	maxOwnReply = 64 << 20
+	ownClientID = "kproxy"
 )
 
 // upstreams dials brokers, and knows what the connected ones serve.
@@ -161,7 +162,7 @@ func (b *broker) versions(ctx context.Context) (compat.Versions, error) {
 
 func askVersions(ctx context.Context, conn net.Conn) (compat.Versions, error) {
 	resp := kmsg.NewPtrApiVersionsResponse()
-	if err := ask(ctx, conn, kmsg.NewPtrApiVersionsRequest(), resp); err != nil {
+	if err := ask(ctx, conn, ownClientID, kmsg.NewPtrApiVersionsRequest(), resp); err != nil {
 		return nil, err
 	}
 	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil {
@@ -171,12 +172,12 @@ func askVersions(ctx context.Context, conn net.Conn) (compat.Versions, error) {
 }
 
 // ask makes one round trip on a connection of kproxy's own.
-func ask(ctx context.Context, conn net.Conn, req kmsg.Request, resp kmsg.Response) error {
+func ask(ctx context.Context, conn net.Conn, clientID string, req kmsg.Request, resp kmsg.Response) error {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 
-	frame, err := wire.AppendRequest(nil, wire.Header{ClientID: "kproxy"}, nil, req)
+	frame, err := wire.AppendRequest(nil, wire.Header{ClientID: clientID}, nil, req)
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,9 @@ func checkCommand(args []string) error {
 	for _, warning := range cfg.Warnings {
 		fmt.Fprintln(os.Stderr, "warning:", warning)
 	}
+	for _, caution := range cfg.Cautions() {
+		fmt.Fprintf(os.Stderr, "warning: %s: %s\n", *file, caution)
+	}
 	fmt.Printf("%s: ok\n%s", *file, cfg.Summary())
 	return nil
 }

@@ -91,6 +91,7 @@ func serve(cfg *config.Config, log *slog.Logger) (err error) {
 	if err != nil {
 		return fmt.Errorf("cannot start the proxy: %w", err)
 	}
+	adminServer.SetClients(p.Clients)
 	adminServer.SetReady(true)
 	log.Info("listening", "listen", p.Addr().String(), "admin", adminServer.Addr().String(),
 		"upstream", strings.Join(opts.Bootstrap, ","), "version", buildVersion())

@@ -1,7 +1,8 @@
-// Package admin serves kproxy's read-only HTTP pages: metrics and health.
+// Package admin serves kproxy's read-only HTTP pages: metrics, health and clients.
 package admin
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
@@ -12,14 +13,17 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"kproxy/internal/clients"
 )
 
 // Server is a running admin server. It starts out not ready.
 type Server struct {
-	http  *http.Server
-	addr  net.Addr
-	ready atomic.Bool
-	done  chan struct{}
+	http    *http.Server
+	addr    net.Addr
+	ready   atomic.Bool
+	clients atomic.Pointer[func() clients.Report]
+	done    chan struct{}
 }
 
 // Start binds address and serves until Close.
@@ -39,6 +43,7 @@ func Start(address string, metrics prometheus.Gatherer, log *slog.Logger) (*Serv
 	}))
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", s.readyz)
+	mux.HandleFunc("GET /clients", s.listClients)
 	s.http = &http.Server{
 		Handler:        mux,
 		ReadTimeout:    10 * time.Second,
@@ -56,6 +61,9 @@ func (s *Server) Addr() net.Addr { return s.addr }
 
 // SetReady decides whether /readyz answers 200 or 503.
 func (s *Server) SetReady(ready bool) { s.ready.Store(ready) }
+
+// SetClients makes /clients show what report returns.
+func (s *Server) SetClients(report func() clients.Report) { s.clients.Store(&report) }
 
 // Close stops the server at once: no page is worth waiting for.
 func (s *Server) Close() error {
@@ -77,6 +85,17 @@ func (s *Server) readyz(w http.ResponseWriter, _ *http.Request) {
 	} else {
 		reply(w, http.StatusServiceUnavailable, "not ready")
 	}
+}
+
+func (s *Server) listClients(w http.ResponseWriter, _ *http.Request) {
+	report := s.clients.Load()
+	if report == nil {
+		reply(w, http.StatusServiceUnavailable, "not ready")
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff") // client ids are the clients' own text
+	_ = json.NewEncoder(w).Encode((*report)())          // fails only if the client has gone
 }
 
 func reply(w http.ResponseWriter, status int, text string) {

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"kproxy/internal/clients"
 )
 
 func start(t *testing.T, metrics prometheus.Gatherer) *Server {
@@ -65,9 +67,19 @@ func TestMetricsAreLive(t *testing.T) {
 	expect(t, s, "GET", "/metrics", 200, "things_total 3\n")
 }
 
+func TestClientIDsStayText(t *testing.T) {
+	s := start(t, prometheus.NewRegistry())
+	expect(t, s, "GET", "/clients", 503, "not ready")
+	var registry clients.Registry
+	s.SetClients(registry.Report)
+	expect(t, s, "GET", "/clients", 200, `"clients":[]`)
+	registry.Request(clients.Identity{ClientID: "<script>\"\n"}, 0, 0)
+	expect(t, s, "GET", "/clients", 200, `"client_id":"\u003cscript\u003e\"\n"`)
+}
+
 func TestPagesAreReadOnly(t *testing.T) {
 	s := start(t, prometheus.NewRegistry())
-	for _, path := range []string{"/metrics", "/livez", "/readyz"} {
+	for _, path := range []string{"/metrics", "/livez", "/readyz", "/clients"} {
 		expect(t, s, "POST", path, 405, "")
 	}
 	expect(t, s, "HEAD", "/livez", 200, "")

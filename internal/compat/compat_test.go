@@ -79,9 +79,24 @@ func TestListOffsetsV0ListsOnlyAnOffsetThatWasFoundAndWanted(t *testing.T) {
 	}
 }
 
+func TestListOffsetsOnABrokerWithoutATimeIndex(t *testing.T) {
+	for timestamp, want := range map[int64][2]int64{-1: {0, 42}, -2: {0, 42}, 1000: {43, -1}} {
+		req := &kmsg.ListOffsetsRequest{Version: 2, Topics: []kmsg.ListOffsetsRequestTopic{{
+			Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Timestamp: timestamp}},
+		}}}
+		resp := &kmsg.ListOffsetsResponse{Topics: []kmsg.ListOffsetsResponseTopic{{
+			Partitions: []kmsg.ListOffsetsResponseTopicPartition{{Offset: -1, OldStyleOffsets: []int64{42}}},
+		}}}
+		Translate(req, 0)(resp)
+		if got := resp.Topics[0].Partitions[0]; req.Topics[0].Partitions[0].MaxNumOffsets != 1 || [2]int64{int64(got.ErrorCode), got.Offset} != want {
+			t.Errorf("time %d: got %+v, want error and offset %v", timestamp, got, want)
+		}
+	}
+}
+
 func TestOnlyClientsThatDoNotWaitThemselvesAreHeldBack(t *testing.T) {
 	for version, want := range map[int16]time.Duration{0: time.Second, 5: time.Second, 6: 0} {
-		if got := Throttle(&kmsg.ProduceResponse{Version: version, ThrottleMillis: 1000}); got != want {
+		if got := Throttle(&kmsg.ProduceResponse{Version: version, ThrottleMillis: 1000}, 7); got != want {
 			t.Errorf("v%d is held for %v, want %v", version, got, want)
 		}
 	}

@@ -3,6 +3,7 @@
 package compat
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -61,10 +62,34 @@ func (v Versions) Upstream(key kmsg.Key, version int16) (int16, bool) {
 	if _, listed := v[key]; !listed || v.Serves(key, version) {
 		return version, true // what it has not spoken of is the broker's to refuse
 	}
-	if a := table[key]; MayTranslate(key, version) && v.Serves(key, a.kafka4) {
+	switch a := table[key]; {
+	case v.raises(key) && version >= 0 && version < a.kafka4:
 		return a.kafka4, true
+	case v.lowers(key) && version > v[key].Max && version <= a.lower.upTo:
+		return v[key].Max, true
+	default:
+		return 0, false
 	}
-	return 0, false
+}
+
+func (v Versions) raises(key kmsg.Key) bool {
+	return table[key].kafka4 > 0 && v.Serves(key, table[key].kafka4)
+}
+
+func (v Versions) lowers(key kmsg.Key) bool {
+	lower := table[key].lower
+	return lower.upTo > 0 && lower.brokers.Has(v[key].Max)
+}
+
+// AsKafka4 returns v without the versions that Kafka 4.0 removed.
+func (v Versions) AsKafka4() Versions {
+	strict := maps.Clone(v)
+	for key, served := range v {
+		if v.raises(key) {
+			strict[key] = Range{max(served.Min, table[key].kafka4), served.Max}
+		}
+	}
+	return strict
 }
 
 // Advertise edits a broker's ApiVersions reply to what works through kproxy.
@@ -75,8 +100,11 @@ func (v Versions) Advertise(resp *kmsg.ApiVersionsResponse) {
 		if newest, ok := Newest(key); ok {
 			k.MaxVersion = min(k.MaxVersion, newest)
 		}
-		if a := table[key]; a.kafka4 > 0 && v.Serves(key, a.kafka4) {
+		if v.raises(key) {
 			k.MinVersion = 0
+		}
+		if v.lowers(key) {
+			k.MaxVersion = table[key].lower.offered
 		}
 	}
 	resp.ApiKeys = slices.DeleteFunc(resp.ApiKeys, func(k kmsg.ApiVersionsResponseApiKey) bool { return k.MinVersion > k.MaxVersion })

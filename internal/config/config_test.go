@@ -50,6 +50,7 @@ admin:
   address: :7002
 rewrite:
   enabled: false
+  translate: Always
 rules:
   - topics: [logs-*]
     client_ids: ["a,b", app/*]
@@ -77,10 +78,11 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 	got.Warnings = nil
 	expectEqual(t, got, &Config{
 		Proxy: proxy.Options{
-			Bootstrap:    []string{"a:1", "[::1]:2"},
-			Listen:       "0.0.0.0:7000",
-			Routing:      proxy.Routing{Mode: proxy.Ports, AdvertisedHost: "proxy.example.com", AdvertisedPort: 7001, FirstPort: 7100, FirstNodeID: 1001},
-			RequiredOnly: true,
+			Bootstrap:       []string{"a:1", "[::1]:2"},
+			Listen:          "0.0.0.0:7000",
+			Routing:         proxy.Routing{Mode: proxy.Ports, AdvertisedHost: "proxy.example.com", AdvertisedPort: 7001, FirstPort: 7100, FirstNodeID: 1001},
+			RequiredOnly:    true,
+			AlwaysTranslate: true,
 			Rules: []proxy.Rule{{
 				Topics:    []string{"logs-*"},
 				ClientIDs: []string{"a,b", "app/*"},
@@ -209,6 +211,7 @@ func TestSummary(t *testing.T) {
   admin     :7002
   rule 1    topics ["logs-*"], clients ["a,b" "app/*"], produce as zstd level -5 in format v2, fetch as gzip level 9 in format v1, accept [none lz4 gzip]
   rewrite   disabled; only required rewrites are done
+  translate always; every broker is treated as Kafka 4
   memory    limit 1.0MiB, `)
 }
 

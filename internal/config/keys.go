@@ -31,6 +31,7 @@ func (c *Config) keys() []key {
 		{"routing.first_node_id", scalar(&routing.FirstNodeID, integer[int32](0, math.MaxInt32))},
 		{"admin.address", scalar(&c.AdminAddress, parseBindAddress)},
 		{"rewrite.enabled", scalar(&c.Proxy.RequiredOnly, parseNegatedBool)},
+		{"rewrite.translate", scalar(&c.Proxy.AlwaysTranslate, translateModes.parse)},
 		{"rules", ruleList(&c.Proxy.Rules)},
 		{"limits.memory", scalar(&limits.Memory, size[int64](1<<50))},
 		{"limits.max_frame_bytes", scalar(&limits.MaxFrameBytes, size(math.MaxInt32))},
@@ -67,6 +68,10 @@ var (
 		{"ports", proxy.Ports, nil},
 		{"sidecar", proxy.Sidecar, nil},
 		{"direct", proxy.Direct, nil},
+	}
+	translateModes = enum[bool]{
+		{"auto", false, nil},
+		{"always", true, nil},
 	}
 	logLevels = enum[slog.Level]{
 		{"debug", slog.LevelDebug, nil},

@@ -22,8 +22,24 @@ func (c *Config) Summary() string {
 	if c.Proxy.RequiredOnly {
 		line("rewrite", "disabled; only required rewrites are done")
 	}
+	if c.Proxy.AlwaysTranslate {
+		line("translate", "always; every broker is treated as Kafka 4")
+	}
 	line("memory", fmt.Sprintf("limit %s, worst-case peak %s with every limit reached at once", mebibytes(c.Proxy.Limits.Memory), mebibytes(c.Proxy.Limits.PeakMemory())))
 	return b.String()
+}
+
+// Cautions are about what is meant but hard to undo. Unlike Warnings they are
+// for whoever writes the file, not for the log of each start.
+func (c *Config) Cautions() []string {
+	var cautions []string
+	for i, r := range c.Proxy.Rules {
+		if r.Produce != nil && r.Produce.Recompress && r.Produce.Codec == codec.Zstd {
+			cautions = append(cautions, fmt.Sprintf("rule %d stores zstd, which outlives kproxy: consumers that cannot read it "+
+				"(Fetch before v10) will need kproxy until retention has removed those batches", i+1))
+		}
+	}
+	return cautions
 }
 
 func describeRule(r proxy.Rule) string {

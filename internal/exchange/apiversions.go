@@ -12,7 +12,16 @@ func (x *exchange) apiVersions() error {
 	if newest, _ := compat.Newest(kmsg.ApiVersions); x.header.Version < 0 || x.header.Version > newest {
 		return x.refuseAPIVersions(newest)
 	}
-	return x.relay.Stream(x.editAPIVersions)
+	req := kmsg.NewPtrApiVersionsRequest()
+	in, err := x.read(req)
+	if err != nil {
+		return err
+	}
+	if req.ClientSoftwareName != "" { // a second try, in an older version, has none
+		x.client.Software, x.client.SoftwareVersion = req.ClientSoftwareName, req.ClientSoftwareVersion
+		x.who = x.client
+	}
+	return x.relay.Send(in.Frame, x.editAPIVersions)
 }
 
 func (x *exchange) editAPIVersions(frame Frame) (Frame, error) {
@@ -26,7 +35,7 @@ func (x *exchange) editAPIVersions(frame Frame) (Frame, error) {
 		return frame, err
 	}
 	versions := compat.VersionsOf(resp)
-	x.versions.Store(&versions)
+	x.setVersions(versions)
 	x.relay.LearnVersions(versions)
 	versions.Advertise(resp)
 	return x.encodeReply(reply, 0, resp)

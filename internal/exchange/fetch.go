@@ -17,6 +17,8 @@ type fetching struct {
 	versions compat.Versions
 	// version is the one that goes to the broker.
 	version int16
+	// spareBytes is what is left for raiseHardLimits to give.
+	spareBytes int
 }
 
 func (x *exchange) fetch() error {
@@ -40,7 +42,7 @@ func (x *exchange) fetch() error {
 	}
 	// A broker before Kafka 4 keeps zstd topics from old versions. One that serves
 	// v0-3 is left to do so until it says that it cannot.
-	beforeKafka4 := f.versions.Serves(kmsg.Fetch, 0)
+	beforeKafka4 := f.versions.Serves(kmsg.Fetch, 0) || x.AlwaysTranslate
 	if f.version != req.Version || x.brokerRefusedZstd || beforeKafka4 && req.Version >= compat.FetchV2Format {
 		f.allowZstd()
 	}
@@ -103,9 +105,13 @@ func (f *fetching) upstreamMaxBytes() int32 {
 // Old formats cannot mark aborted records, nor carry what v12 relies on.
 func (f *fetching) mayDowngrade() bool { return f.req.IsolationLevel == 0 && f.req.Version < 12 }
 
-// convertsDown reports whether the reply may need formats v0 or v1.
+// convertsDown reports whether the broker, the client or a rule confines the
+// reply to formats v0 and v1.
 func (f *fetching) convertsDown() bool {
-	return f.req.Version < compat.FetchV2Format || f.mayDowngrade() && slices.ContainsFunc(f.req.Topics, func(t kmsg.FetchRequestTopic) bool {
+	if min(f.req.Version, f.version) < compat.FetchV2Format {
+		return true
+	}
+	return f.mayDowngrade() && slices.ContainsFunc(f.req.Topics, func(t kmsg.FetchRequestTopic) bool {
 		format := f.rules.Fetch(t.Topic).Format
 		return format == rewrite.V0 || format == rewrite.V1
 	})

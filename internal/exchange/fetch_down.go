@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -23,6 +24,8 @@ type topicPartition struct {
 type asked struct {
 	topic string
 	kmsg.FetchRequestTopicPartition
+	// hardLimit, if not zero, goes upstream in place of PartitionMaxBytes.
+	hardLimit int32
 }
 
 func (a *asked) key() topicPartition { return topicPartition{a.topic, a.Partition} }
@@ -38,6 +41,7 @@ func (f *fetching) fetchDown() error {
 		return f.answer(resp)
 	}
 	parts := flatten(f.req)
+	f.shareHardLimits(parts)
 	f.jumps.expire()
 	defer f.jumps.renew(parts)
 	deadline := time.Now().Add(time.Duration(f.req.MaxWaitMillis) * time.Millisecond)
@@ -69,7 +73,7 @@ func flatten(req *kmsg.FetchRequest) []asked {
 	index := map[topicPartition]int{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			a := asked{t.Topic, p}
+			a := asked{topic: t.Topic, FetchRequestTopicPartition: p}
 			if i, repeated := index[a.key()]; repeated {
 				parts[i] = a // as on a broker, the last one counts
 			} else {
@@ -99,7 +103,7 @@ func (f *fetching) upstreamRequest(parts []asked, deadline time.Time) *kmsg.Fetc
 		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != a.topic {
 			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: a.topic})
 		}
-		a.FetchOffset = f.jumps.position(&a)
+		a.FetchOffset, a.PartitionMaxBytes = f.jumps.position(&a), cmp.Or(a.hardLimit, a.PartitionMaxBytes)
 		t := &req.Topics[len(req.Topics)-1]
 		t.Partitions = append(t.Partitions, a.FetchRequestTopicPartition)
 	}
@@ -120,7 +124,10 @@ func (f *fetching) convert(reply received, resp *kmsg.FetchResponse, parts []ask
 	for i := range parts {
 		byKey[parts[i].key()] = &parts[i]
 	}
-	slots := f.slots(resp, false)
+	slots := f.slots(resp, !f.mayDowngrade())
+	if f.raiseHardLimits(slots, byKey) {
+		return Frame{}, false, nil
+	}
 	for i := range slots {
 		s := &slots[i]
 		if a := byKey[topicPartition{s.name, s.partition}]; a != nil {
@@ -139,7 +146,7 @@ func (f *fetching) convert(reply received, resp *kmsg.FetchResponse, parts []ask
 			f.jumps.record(a, s.result.Resume)
 			moved = true
 		}
-		if s.result.Out == 0 && f.version >= compat.FetchV2Format {
+		if s.result.In == 0 && f.translated {
 			*s.records = []byte{} // a lone fragment would tell the client that its limit is too small
 		}
 	}
@@ -151,7 +158,7 @@ func (f *fetching) convert(reply received, resp *kmsg.FetchResponse, parts []ask
 	resp.SessionID = 0
 	compat.FitFetch(resp, f.req.Version)
 	if f.translated {
-		reply.Delay = compat.Throttle(resp)
+		reply.Delay = compat.Throttle(resp, f.version)
 	}
 	frame, err := f.finish(reply, resp, &d, start)
 	return frame, true, err

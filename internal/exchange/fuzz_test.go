@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -105,6 +106,9 @@ func (s *script) Answer(reply Frame) error {
 	return nil
 }
 
+func (s *script) AskElsewhere(string, kmsg.Request, kmsg.Response) error { return io.EOF }
+
+func (s *script) Sleep(time.Duration) error                { return nil }
 func (s *script) StreamToken() error                       { return nil }
 func (s *script) BrokerVersions() (compat.Versions, error) { return s.versions, nil }
 func (s *script) LearnVersions(compat.Versions)            {}
@@ -132,6 +136,7 @@ func addSeeds(f *testing.F, setups int) {
 	add(brokertest.Empty(kmsg.ApiVersions, 3), brokertest.Release{kmsg.Fetch: {Min: 4, Max: 50}}.Listing(), 3)
 	add(brokertest.Empty(kmsg.Metadata, 12), &kmsg.MetadataResponse{Brokers: []kmsg.MetadataResponseBroker{{Host: "broker"}}}, 12)
 	add(brokertest.Empty(kmsg.ListOffsets, 0), new(kmsg.ListOffsetsResponse), 1)
+	add(brokertest.Empty(kmsg.OffsetFetch, 0), new(kmsg.OffsetFetchResponse), 1)
 	add(brokertest.Empty(kmsg.JoinGroup, 0), new(kmsg.JoinGroupResponse), 2)
 	add(&kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"}, new(kmsg.SASLHandshakeResponse), 0)
 }
@@ -139,7 +144,8 @@ func addSeeds(f *testing.F, setups int) {
 // Whatever the peers send, nothing panics, no lease is left, and an error has
 // a cause that the proxy can name.
 func FuzzSession(f *testing.F) {
-	brokers := []compat.Versions{compat.VersionsOf(brokertest.Kafka4().Listing()), compat.VersionsOf(brokertest.Kafka3().Listing()), nil}
+	kafka3 := compat.VersionsOf(brokertest.Kafka3().Listing())
+	brokers := []compat.Versions{kafka3.AsKafka4(), kafka3, {kmsg.Produce: {Max: 2}, kmsg.Fetch: {Max: 2}, kmsg.ListOffsets: {}}, nil}
 	zstd, v1 := rewrite.Target{Recompress: true, Codec: codec.Zstd}, rewrite.Target{Format: rewrite.V1}
 	lists := []rules.List{
 		nil,
@@ -158,7 +164,7 @@ func FuzzSession(f *testing.F) {
 		s.reply = brokertest.Frame(binary.BigEndian.AppendUint32(nil, uint32(s.header.CorrelationID)), reply)
 		shared := &Shared{Rules: lists[int(setup)/len(brokers)%len(lists)], Rewriter: rewriter, Router: s, Metrics: m, MaxFrameBytes: 1 << 20}
 
-		err = shared.NewSession(s, slog.New(slog.DiscardHandler)).Handle(s.header)
+		err = shared.NewSession(s, "", slog.New(slog.DiscardHandler)).Handle(s.header)
 		named := []error{nil, wire.ErrMalformed, ErrBadReply, ErrUnsupported, ErrRefused, io.EOF}
 		if !slices.ContainsFunc(named, func(cause error) bool { return errors.Is(err, cause) }) {
 			t.Errorf("an error of no known kind: %v", err)

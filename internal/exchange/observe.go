@@ -49,6 +49,7 @@ func (x *exchange) countRequest() {
 		version = strconv.Itoa(int(v))
 	}
 	x.Metrics.AddRequest(api, version, x.translated)
+	x.Clients.Request(x.who, x.header.Key, x.header.Version)
 }
 
 func (x *exchange) countWork(dir metrics.Direction, t *rewrite.Tally) {
@@ -85,11 +86,17 @@ func (x *exchange) countBatches(dir metrics.Direction, peer metrics.Peer, batche
 			name = b.Codec.String()
 		}
 		x.Metrics.AddBatches(dir, peer, name, b.Format.String(), b.Count, b.Bytes)
+		if peer == metrics.Client {
+			x.Clients.Batches(x.who, uint8(b.Codec), uint8(b.Format-rewrite.V0))
+		}
 	}
 }
 
 // arrived returns when a frame would have been whole had it not waited for memory.
 func arrived(f Frame) time.Time { return time.Now().Add(-f.Lease.Waited()) }
+
+// faultLogPeriod is how often a connection logs the same fault.
+const faultLogPeriod = 10 * time.Second
 
 // faultLog keeps a client that retries a bad batch from flooding the log.
 type faultLog struct {
@@ -105,13 +112,13 @@ type fault struct {
 
 // report counts and logs a required rewrite that failed.
 func (x *exchange) report(dir metrics.Direction, topic topicKey, partition int32, err *rewrite.Error) {
-	const period, most = 10 * time.Second, 100
+	const most = 100
 	x.Metrics.AddRewriteErrors(dir, err.Reason.String(), 1)
 	l := &x.fetchFaults
 	if dir == metrics.Produce {
 		l = &x.produceFaults
 	}
-	if time.Since(l.since) > period {
+	if time.Since(l.since) > faultLogPeriod {
 		*l = faultLog{since: time.Now(), logged: map[fault]bool{}}
 	}
 	if f := (fault{topic, partition, err.Offset}); !l.logged[f] && len(l.logged) < most {

@@ -154,13 +154,12 @@ func (p *production) editReply(frame Frame) (Frame, error) {
 	}
 	p.countTopics(resp)
 	rerouted, err := p.reroute(resp)
-	if err != nil || !rerouted && !p.translated && len(p.withheld) == 0 {
+	if refitted := compat.FitProduce(resp, p.header.Version); err != nil || !rerouted && !refitted && len(p.withheld) == 0 {
 		return frame, err
 	}
 	p.addWithheld(resp)
 	if p.translated {
-		compat.FitProduce(resp, p.header.Version)
-		reply.Delay = compat.Throttle(resp)
+		reply.Delay = compat.Throttle(resp, p.version)
 	}
 	return p.encodeReply(reply, 0, resp)
 }

@@ -42,6 +42,11 @@ type Relay interface {
 	SendOneWay(request Frame) error
 	// RoundTrip returns the broker's reply to a request. It is exclusive.
 	RoundTrip(key kmsg.Key, request Frame) (Frame, error)
+	// AskElsewhere makes a round trip to another broker, on a connection that has
+	// not logged in.
+	AskElsewhere(address string, req kmsg.Request, resp kmsg.Response) error
+	// Sleep waits, unless the connection ends first.
+	Sleep(time.Duration) error
 	// Answer replies to the current request. It is exclusive.
 	Answer(reply Frame) error
 	// StreamToken forwards the client's next frame, a SASL token without a

@@ -10,13 +10,15 @@ import (
 // requests. After v0 they have no header, and only the mechanism tells how many
 // there will be.
 func (x *exchange) saslHandshake() error {
-	if x.header.Version != 0 {
-		return x.relay.Stream(nil)
-	}
 	req, resp := kmsg.NewPtrSASLHandshakeRequest(), kmsg.NewPtrSASLHandshakeResponse()
 	in, err := x.read(req)
 	if err != nil {
 		return err
+	}
+	x.loggedIn = true
+	x.Clients.Login(x.who, req.Mechanism)
+	if req.Version != 0 {
+		return x.relay.Send(in.Frame, nil)
 	}
 	in.Lease.Release()
 	reply, err := x.do(req, resp)

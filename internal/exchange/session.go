@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"kproxy/internal/clients"
 	"kproxy/internal/compat"
 	"kproxy/internal/rules"
 	"kproxy/internal/wire"
@@ -22,6 +23,9 @@ type Shared struct {
 	Router        Router
 	Metrics       *metrics.Metrics
 	MaxFrameBytes int
+	// AlwaysTranslate treats every broker as Kafka 4.
+	AlwaysTranslate bool
+	Clients         clients.Registry
 
 	topics topicCache
 }
@@ -36,7 +40,7 @@ type Session struct {
 	versions atomic.Pointer[compat.Versions]
 
 	// These belong to the request goroutine.
-	clientID    string
+	client      clients.Identity
 	clientRules rules.List
 	unresolved  unresolvedIDs
 	jumps       jumps
@@ -44,17 +48,20 @@ type Session struct {
 	// brokerRefusedZstd is set once a broker that converts formats itself has
 	// met zstd, which it cannot convert.
 	brokerRefusedZstd bool
-	produceFaults     faultLog
+	// loggedIn is set by a SASL handshake, whatever comes of it.
+	loggedIn      bool
+	coordinator   coordinator
+	produceFaults faultLog
 
 	// These belong to whoever handles a fetch reply, one at a time.
 	turn        uint
 	fetchFaults faultLog
 }
 
-// NewSession starts a session. Its log should name the client's address.
-func (sh *Shared) NewSession(relay Relay, log *slog.Logger) *Session {
+// NewSession starts a session with a client on host.
+func (sh *Shared) NewSession(relay Relay, host string, log *slog.Logger) *Session {
 	return &Session{
-		Shared: sh, relay: relay, log: log,
+		Shared: sh, relay: relay, log: log, client: clients.Identity{Host: host},
 		clientRules: sh.Rules.ForClient(""), jumps: jumps{},
 		// A client that reconnects for each fetch must not always start at one partition.
 		requestTurn: rand.Uint(), turn: rand.Uint(),
@@ -65,6 +72,8 @@ func (sh *Shared) NewSession(relay Relay, log *slog.Logger) *Session {
 type exchange struct {
 	*Session
 	header wire.Header
+	// who is the session's client, copied for the reply goroutine.
+	who clients.Identity
 	// rules are those in force for this client when the request was read.
 	rules rules.List
 	// translated is true if the broker gets another version than the client sent.
@@ -74,10 +83,10 @@ type exchange struct {
 // Handle sees the relay's current request on its way. After an error other
 // than ErrDraining the connection must end.
 func (s *Session) Handle(h wire.Header) error {
-	if h.ClientID != s.clientID {
-		s.clientID, s.clientRules = h.ClientID, s.Rules.ForClient(h.ClientID)
+	if h.ClientID != s.client.ClientID {
+		s.client.ClientID, s.clientRules = h.ClientID, s.Rules.ForClient(h.ClientID)
 	}
-	x := &exchange{Session: s, header: h, rules: s.clientRules}
+	x := &exchange{Session: s, header: h, who: s.client, rules: s.clientRules}
 	defer x.countRequest()
 
 	if newest, ok := compat.Newest(h.Key); ok && h.Key != kmsg.ApiVersions && (h.Version < 0 || h.Version > newest) {
@@ -110,10 +119,18 @@ func (s *Session) brokerVersions() (compat.Versions, error) {
 		return *known, nil
 	}
 	versions, err := s.relay.BrokerVersions()
-	if err == nil {
-		s.versions.CompareAndSwap(nil, &versions)
+	if err != nil {
+		return nil, err
 	}
-	return versions, err
+	return s.setVersions(versions), nil
+}
+
+func (s *Session) setVersions(served compat.Versions) compat.Versions {
+	if s.AlwaysTranslate {
+		served = served.AsKafka4()
+	}
+	s.versions.Store(&served)
+	return served
 }
 
 // upstreamVersion returns the broker's versions, and the one for this request.

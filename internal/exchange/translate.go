@@ -18,7 +18,12 @@ func (x *exchange) translate() error {
 		return err
 	}
 	defer in.Lease.Release()
+	group, stray := compat.StrayGroup(req)
 	fit := compat.Translate(req, version)
+	if stray {
+		in.Lease.Release() // those requests hold no bytes, so none alias it
+		return x.atCoordinator(group, req, fit)
+	}
 	out, err := x.encodeRequest(in, 0, req)
 	if err != nil {
 		return err
@@ -30,7 +35,7 @@ func (x *exchange) translate() error {
 			return frame, err
 		}
 		fit(resp)
-		reply.Delay = compat.Throttle(resp)
+		reply.Delay = compat.Throttle(resp, version)
 		return x.encodeReply(reply, 0, resp)
 	})
 }

@@ -66,13 +66,19 @@ var (
 // or a legacy wrapper of compressed messages. Only Next makes a valid one.
 type Batch []byte
 
+// DeclaredLen returns the length that the first batch of set claims, or 0 if
+// set ends before that claim does.
+func DeclaredLen(set []byte) int64 {
+	if len(set) < prefixLen {
+		return 0
+	}
+	return prefixLen + int64(int32(be.Uint32(set[sizeAt:])))
+}
+
 // Next returns the batch that set begins with.
 func Next(set []byte) (Batch, error) {
-	if len(set) < prefixLen {
-		return nil, ErrFragment
-	}
-	n := prefixLen + int64(int32(be.Uint32(set[sizeAt:])))
-	if n > int64(len(set)) {
+	n := DeclaredLen(set)
+	if len(set) < prefixLen || n > int64(len(set)) {
 		return nil, ErrFragment
 	}
 	if n <= magicAt {
