@@ -105,8 +105,10 @@ func newProxy(o Options) *Proxy {
 	}
 	p.upstreams = newUpstreams(p.log, p.metrics)
 	p.exchanges = &exchange.Shared{
-		Rules:           rules.List(slices.Clone(o.Rules)),
-		Rewriter:        rewrite.New(rewrite.Limits{MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes}),
+		Rules: rules.List(slices.Clone(o.Rules)),
+		Rewriter: rewrite.New(rewrite.Limits{
+			MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes, MaxOutputBytes: limits.MaxFrameBytes,
+		}),
 		Metrics:         p.metrics,
 		MaxFrameBytes:   limits.MaxFrameBytes,
 		AlwaysTranslate: o.AlwaysTranslate,

@@ -244,6 +244,15 @@ func TestShareFetchIsNeverTrimmed(t *testing.T) {
 	wantError(t, out.Results[2], rewrite.Damaged)
 }
 
+func TestAShareFetchThatCannotFitInAFrameIsAnError(t *testing.T) {
+	plainOnly := rewrite.Policy{Peer: rewrite.Peer{Accept: []codec.Codec{}}}
+	bombs := bytes.Repeat(batchtest.V2(codec.Zstd, zeros(300_000)), 4)
+	out := run(t, rewrite.New(rewrite.Limits{MaxOutputBytes: 1 << 20}).ShareFetch, 1000,
+		rewrite.Partition{Records: bombs, Policy: plainOnly}, rewrite.Partition{Records: textLog(codec.Zstd, 2, 50), Policy: plainOnly})
+	wantError(t, out.Results[0], rewrite.Oversized)
+	batchtest.Equal(t, batchtest.Records(t, out.Results[1].Records), batchtest.Text(0, 100))
+}
+
 func TestMemoryErrorsEndTheCallAndBlameNoBatch(t *testing.T) {
 	parts := []rewrite.Partition{{Records: textLog(codec.Snappy, 100, 100), Policy: rewrite.Policy{Target: to(codec.LZ4), Peer: upToV1}}}
 	for failAt := 1; ; failAt++ {

@@ -3,6 +3,7 @@ package rewrite
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 
 	"kproxy/internal/record"
@@ -170,27 +171,37 @@ func (f *frame) fillTrimmed() error {
 
 // fillWhole keeps every span, and gives up on Targets once the frame is full.
 func (f *frame) fillWhole() error {
-	slack := f.limit - f.input
+	total := f.input // counting the spans still to come as they are
+	within := func(j *job, limit int, requiredOnly bool) error {
+		size := len(j.span) + max(limit-total, 0)
+		return f.settle(j, room{first: size, all: size, requiredOnly: requiredOnly})
+	}
 	full := false
 	for i := range f.jobs {
 		j := &f.jobs[i]
 		if j.part.err != nil {
 			continue
 		}
-		if size := len(j.span) + max(slack, 0); !full {
-			if err := f.settle(j, room{first: size, all: size}); err != nil {
+		if !full {
+			if err := within(j, f.limit, false); err != nil {
 				return err
 			}
 			full = j.full
 		}
 		if full {
-			if err := f.settle(j, room{first: unlimited, all: unlimited, requiredOnly: true}); err != nil {
+			if err := within(j, f.limits.MaxOutputBytes, true); err != nil {
 				return err
 			}
 		}
-		slack -= len(j.output()) - len(j.span)
+		if j.part.err = j.err; j.full {
+			j.part.err = newError(-1, fmt.Errorf("%w: the frame would grow past %d bytes", errOversized, f.limits.MaxOutputBytes))
+		}
+		if j.part.err != nil {
+			release(f.mem, &j.buf)
+			continue
+		}
+		total += len(j.output()) - len(j.span)
 		j.part.keep(&j.outcome)
-		j.part.err = j.err
 	}
 	return nil
 }

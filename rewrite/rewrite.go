@@ -23,12 +23,15 @@ const (
 	fetch
 )
 
-// Limits bound the work on one batch. A zero field means no bound.
+// Limits bound the work. A zero field means no bound.
 type Limits struct {
 	// MaxDecompressedBytes bounds a batch's records once decompressed.
 	MaxDecompressedBytes int
 	// MaxBatchBytes is the size past which a Target may not grow a produced batch.
 	MaxBatchBytes int
+	// MaxOutputBytes bounds what required rewrites may grow a frame to, where it
+	// cannot be trimmed.
+	MaxOutputBytes int
 }
 
 // Rewriter rewrites batches. It is safe for concurrent use, and runs at most
@@ -43,6 +46,7 @@ type Rewriter struct {
 func New(l Limits) *Rewriter {
 	l.MaxDecompressedBytes = cmp.Or(l.MaxDecompressedBytes, unlimited)
 	l.MaxBatchBytes = cmp.Or(l.MaxBatchBytes, unlimited)
+	l.MaxOutputBytes = cmp.Or(l.MaxOutputBytes, unlimited)
 	return &Rewriter{limits: l, slots: make(chan struct{}, runtime.GOMAXPROCS(0))}
 }
 
