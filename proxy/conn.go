@@ -31,17 +31,19 @@ type conn struct {
 	link  *link
 	log   *slog.Logger
 
-	client, broker    *socket
-	fromClient        *stallReader
-	toClient          *stallWriter
-	requests, replies *bufio.Reader
-	ctx               context.Context // ends when no more replies can come
-	cancel            context.CancelFunc
-	queue             chan pending
-	inFlight          atomic.Int32
-	replied           chan struct{} // a hint that inFlight has fallen
-	reason            atomic.Pointer[closeReason]
-	lastClientID      atomic.Pointer[string]
+	client, broker     *socket
+	fromClient         *stallReader
+	toClient, toBroker *stallWriter
+	requests, replies  *bufio.Reader
+	ctx                context.Context // ends when no more replies can come
+	cancel             context.CancelFunc
+	queue              chan pending
+	inFlight           atomic.Int32
+	replied            chan struct{} // a hint that inFlight has fallen
+	reason             atomic.Pointer[closeReason]
+	lastClientID       atomic.Pointer[string]
+	// uncountedTokens lets the broker's frames through although none is due.
+	uncountedTokens atomic.Bool
 
 	// turn is held while a request is handled, and guards what follows.
 	turn   sync.Mutex
@@ -65,7 +67,7 @@ func newConn(p *Proxy, client net.Conn, l *link) *conn {
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.fromClient = &stallReader{socket: c.client, timeout: p.limits.StallTimeout}
-	c.toClient = &stallWriter{socket: c.client}
+	c.toClient, c.toBroker = &stallWriter{socket: c.client}, &stallWriter{socket: c.broker}
 	c.requests = bufio.NewReaderSize(c.fromClient, windowBytes)
 	c.replies = bufio.NewReaderSize(c.broker, windowBytes)
 	c.lastClientID.Store(new(""))

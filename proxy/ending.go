@@ -17,18 +17,19 @@ import (
 type closeReason string
 
 const (
-	closedByClient    closeReason = "client"
-	closedByBroker    closeReason = "broker"
-	closedUnreachable closeReason = "broker_unreachable"
-	closedBadRequest  closeReason = "bad_request"
-	closedBadReply    closeReason = "bad_reply"
-	closedUnsupported closeReason = "unsupported_version"
-	closedRefused     closeReason = "write_refused"
-	closedNoRoute     closeReason = "no_route"
-	closedStalled     closeReason = "stalled"
-	closedAtLimit     closeReason = "max_connections"
-	closedShutdown    closeReason = "shutdown"
-	closedPanic       closeReason = "panic"
+	closedByClient      closeReason = "client"
+	closedByBroker      closeReason = "broker"
+	closedUnreachable   closeReason = "broker_unreachable"
+	closedBadRequest    closeReason = "bad_request"
+	closedBadReply      closeReason = "bad_reply"
+	closedUnsupported   closeReason = "unsupported_version"
+	closedRefused       closeReason = "write_refused"
+	closedNoRoute       closeReason = "no_route"
+	closedStalled       closeReason = "stalled"
+	closedBrokerStalled closeReason = "broker_stalled"
+	closedAtLimit       closeReason = "max_connections"
+	closedShutdown      closeReason = "shutdown"
+	closedPanic         closeReason = "panic"
 )
 
 // The reasons for upstream errors.
@@ -41,6 +42,7 @@ const (
 
 var (
 	errStalled       = errors.New("the client stalled")
+	errBrokerStalled = errors.New("the broker stalled")
 	errStopping      = errors.New("kproxy is shutting down")
 	errNoRoute       = errors.New("cannot give a broker an address")
 	errUnreachable   = errors.New("cannot reach the broker")
@@ -52,7 +54,7 @@ func startSeries(m *metrics.Metrics) {
 	exchange.StartSeries(m)
 	for _, reason := range []closeReason{
 		closedByClient, closedByBroker, closedUnreachable, closedBadRequest, closedBadReply, closedUnsupported,
-		closedRefused, closedNoRoute, closedStalled, closedAtLimit, closedShutdown, closedPanic,
+		closedRefused, closedNoRoute, closedStalled, closedBrokerStalled, closedAtLimit, closedShutdown, closedPanic,
 	} {
 		m.AddClosed(string(reason), 0)
 	}
@@ -109,6 +111,8 @@ func classify(peer metrics.Peer, err error) (closeReason, slog.Level) {
 		return closedUnreachable, slog.LevelDebug // logged once for each outage
 	case errors.Is(err, errStalled):
 		return closedStalled, slog.LevelWarn
+	case errors.Is(err, errBrokerStalled):
+		return closedBrokerStalled, slog.LevelWarn
 	case errors.Is(err, exchange.ErrUnsupported):
 		return closedUnsupported, slog.LevelWarn
 	case errors.Is(err, exchange.ErrRefused):

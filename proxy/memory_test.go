@@ -196,3 +196,15 @@ func TestManyConnectionsAllFinishOnATinyBudget(t *testing.T) {
 	}
 	equal(t, "writes forwarded", len(r.broker.Requests(kmsg.Produce)), clients*rounds)
 }
+
+func TestAFrozenBrokerCannotHoldUpOtherWrites(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{Limits: proxy.Limits{Memory: 1 << 20, StallTimeout: 5 * time.Second}})
+	r.broker.Hold(kmsg.Heartbeat)
+	large := brokertest.Produce(7, batchtest.V2(codec.None, []batchtest.Record{{Value: make([]byte, 16<<20)}}))
+	stuck := r.dial()
+	stuck.Send(ping(), large) // more than the sockets hold, so it stays with the ticket
+	brokertest.Eventually(t, "the request is read", func() bool { return r.metric("network_bytes_total", "peer=client", "flow=received") > 16<<20 })
+	equal(t, "error", produce(r.dial(), large)[0].ErrorCode, 0)
+	r.awaitClosed(1, "broker_stalled")
+}

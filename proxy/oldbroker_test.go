@@ -96,6 +96,27 @@ func TestAnOldBrokersReplyStaysWithinAFrame(t *testing.T) {
 	}
 }
 
+func TestPartitionsTakeTurnsWhenNotAllFirstMessagesFit(t *testing.T) {
+	const partitions = 10
+	r := startWith(t, kafka010(false), proxy.Options{Limits: proxy.Limits{MaxFrameBytes: 1 << 20}})
+	message := batchtest.Legacy(1, codec.None, []batchtest.Record{{Value: make([]byte, 60_000)}})
+	for p := range int32(partitions) {
+		r.broker.SetLog(p, message)
+	}
+	for _, version := range []int16{2, 4} {
+		c, served := r.dial(), map[int32]bool{}
+		for range partitions {
+			for _, p := range fetch(c, brokertest.Fetch(version, make([]int64, partitions)...)) {
+				if len(p.RecordBatches) > 0 {
+					sameBytes(t, "records", p.RecordBatches, message)
+					served[p.Partition] = true
+				}
+			}
+		}
+		equal(t, "partitions served", len(served), partitions)
+	}
+}
+
 func TestAThrottleThatAnOldBrokerHasWaitedOutIsNotReported(t *testing.T) {
 	r := startWith(t, kafka010(true), proxy.Options{})
 	r.broker.Handle(kmsg.Produce, func(req *brokertest.Request) {

@@ -111,6 +111,7 @@ func newProxy(o Options) *Proxy {
 		}),
 		Metrics:         p.metrics,
 		MaxFrameBytes:   limits.MaxFrameBytes,
+		MaxBatchBytes:   limits.MaxBatchBytes,
 		AlwaysTranslate: o.AlwaysTranslate,
 	}
 	if o.RequiredOnly {

@@ -15,12 +15,13 @@ import (
 // pending is a request that awaits its reply. With neither edit nor handOver,
 // the reply is streamed.
 type pending struct {
-	key           kmsg.Key
-	headerless    bool
-	correlationID int32
-	sent          time.Time
-	edit          exchange.Edit
-	handOver      chan<- exchange.Frame
+	key kmsg.Key
+	// cause is the client's request, for the log. kproxy's own may have another key.
+	cause      wire.Header
+	headerless bool
+	sent       time.Time
+	edit       exchange.Edit
+	handOver   chan<- exchange.Frame
 }
 
 // returnReplies is the reply goroutine. It reads even when nothing is due, so
@@ -29,7 +30,7 @@ func (c *conn) returnReplies() error {
 	for {
 		n, err := wire.PeekLen(c.replies, math.MaxInt32-wire.SizeLen)
 		if err != nil {
-			return err
+			return c.awaiting(err)
 		}
 		select {
 		case p := <-c.queue:
@@ -38,13 +39,30 @@ func (c *conn) returnReplies() error {
 				return err
 			}
 		default:
-			return fmt.Errorf("%w: a reply to no request", wire.ErrMalformed)
+			if !c.uncountedTokens.Load() {
+				return fmt.Errorf("%w: a reply to no request", wire.ErrMalformed)
+			}
+			if err := c.returnReply(&pending{headerless: true}, n); err != nil {
+				return err
+			}
+			continue
 		}
 		c.inFlight.Add(-1)
 		select {
 		case c.replied <- struct{}{}:
 		default:
 		}
+	}
+}
+
+// awaiting adds the oldest unanswered request to err. Hanging up is all that a
+// broker has to say about a version that it does not know.
+func (c *conn) awaiting(err error) error {
+	select {
+	case p := <-c.queue:
+		return fmt.Errorf("awaiting the reply to %s v%d: %w", p.cause.Key.Name(), p.cause.Version, err)
+	default:
+		return err
 	}
 }
 
@@ -92,8 +110,8 @@ func (c *conn) checkCorrelation(p *pending, n int) error {
 		return err
 	}
 	id, err := wire.CorrelationID(start)
-	if err == nil && id != p.correlationID {
-		err = fmt.Errorf("%w: a reply to request %d, where %d is due", wire.ErrMalformed, id, p.correlationID)
+	if err == nil && id != p.cause.CorrelationID {
+		err = fmt.Errorf("%w: a reply to request %d, where %d is due", wire.ErrMalformed, id, p.cause.CorrelationID)
 	}
 	return err
 }

@@ -72,7 +72,7 @@ func (c *conn) expect(p pending) error {
 	if c.draining {
 		return exchange.ErrDraining
 	}
-	p.correlationID, p.sent = c.header.CorrelationID, time.Now()
+	p.cause, p.sent = c.header, time.Now()
 	c.inFlight.Add(1)
 	c.queue <- p
 	return nil
@@ -89,10 +89,33 @@ func (c *conn) StreamToken() (err error) {
 	return c.stream(pending{key: kmsg.SASLAuthenticate, headerless: true})
 }
 
+func (c *conn) StreamTokensUntilRequest() error {
+	c.uncountedTokens.Store(true)
+	defer c.uncountedTokens.Store(false)
+	for {
+		n, err := c.nextFrame()
+		if err != nil {
+			return err
+		}
+		start, err := wire.Peek(c.requests, n)
+		if err != nil || wire.MayBeRequest(start) {
+			return err
+		}
+		c.unread = n
+		if err := c.copyFrame(); err != nil {
+			return err
+		}
+	}
+}
+
 func (c *conn) stream(p pending) error {
 	if err := c.expect(p); err != nil {
 		return err
 	}
+	return c.copyFrame()
+}
+
+func (c *conn) copyFrame() error {
 	n := c.unread
 	c.unread = 0
 	err := wire.Copy(c.broker, c.requests, n)
@@ -122,7 +145,8 @@ func (c *conn) send(request exchange.Frame, p pending) error {
 
 func (c *conn) SendOneWay(request exchange.Frame) error {
 	defer request.Lease.Release()
-	_, err := c.broker.Write(request.Bytes)
+	c.toBroker.beginFrame()
+	_, err := c.toBroker.Write(request.Bytes)
 	return err
 }
 

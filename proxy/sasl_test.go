@@ -63,3 +63,31 @@ func TestAWrongPasswordEndsTheConnection(t *testing.T) {
 	c.ExpectClosed()
 	r.awaitClosed(1, "broker")
 }
+
+func TestKerberosTokensPassUntilARequestComes(t *testing.T) {
+	t.Parallel()
+	// The client's second token is empty, and its last gets no answer.
+	dialogue := [][2]string{{"\x60 a ticket of some length", "\x60 mutual"}, {"", "\x05\x04 layers"}, {"\x05\x04 a chosen layer", ""}}
+	r := start(t, proxy.Options{})
+	r.broker.Handle(kmsg.SASLHandshake, func(req *brokertest.Request) {
+		r.broker.Default(req)
+		for _, turn := range dialogue {
+			if got, _ := req.Conn.ReadFrame(); string(got) != string(brokertest.Frame([]byte(turn[0]))) {
+				t.Errorf("the broker got the token %q", got)
+			}
+			if turn[1] != "" {
+				req.ReplyRaw(brokertest.Frame([]byte(turn[1])))
+			}
+		}
+	})
+	c := r.dial()
+	c.Do(&kmsg.SASLHandshakeRequest{Mechanism: "GSSAPI"})
+	for _, turn := range dialogue {
+		if c.SendRaw(brokertest.Frame([]byte(turn[0]))); turn[1] != "" {
+			sameBytes(t, "token", c.ReceiveRaw(), brokertest.Frame([]byte(turn[1])))
+		}
+	}
+	if c.Do(brokertest.Empty(kmsg.Metadata, 0)).(*kmsg.MetadataResponse).Brokers[0].Port == r.broker.Port() {
+		t.Error("after the login, replies are not rewritten")
+	}
+}

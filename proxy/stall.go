@@ -44,10 +44,10 @@ func (r *stallReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// stallWriter shows closeStalledReaders which reply is blocked on its client.
+// stallWriter shows closeStalledReaders which frame is blocked on its reader.
 type stallWriter struct {
 	socket *socket
-	// frames counts the replies so far. writing is that count during a write, and else 0.
+	// frames counts those so far. writing is that count during a write, and else 0.
 	frames  uint64
 	writing atomic.Uint64
 
@@ -64,7 +64,7 @@ func (w *stallWriter) Write(p []byte) (int, error) {
 	return w.socket.Write(p)
 }
 
-// sample adds d to a reply that is still being written, and returns its total.
+// sample adds d to a frame that is still being written, and returns its total.
 func (w *stallWriter) sample(d time.Duration) time.Duration {
 	switch frame := w.writing.Load(); frame {
 	case 0:
@@ -77,10 +77,17 @@ func (w *stallWriter) sample(d time.Duration) time.Duration {
 	return w.blocked
 }
 
+// brokerPatience is the least time that a broker gets to take a request. Clients
+// have given up on it by then, unless they were told otherwise.
+var brokerPatience = 30 * time.Second
+
 // closeStalledReaders closes each connection that has left a reply unread for
 // the stall timeout while other frames waited for memory. Requests' memory
 // counts too, and so do streamed replies: a broker whose reply is not taken
 // stops reading, and the client's next request then keeps what it holds.
+//
+// A frozen broker gets longer, but not for ever: the requests that wait for it
+// would otherwise stop the writes to every other broker.
 func (p *Proxy) closeStalledReaders() {
 	ticker := time.NewTicker(max(p.limits.StallTimeout/10, 10*time.Millisecond))
 	defer ticker.Stop()
@@ -102,6 +109,9 @@ func (p *Proxy) closeStalledReaders() {
 		for _, c := range conns {
 			if c.toClient.sample(contended) >= p.limits.StallTimeout {
 				c.abort(fmt.Errorf("%w: it left a reply unread for %v while others waited for memory", errStalled, p.limits.StallTimeout))
+			}
+			if patience := max(p.limits.StallTimeout, brokerPatience); c.toBroker.sample(contended) >= patience {
+				c.abort(fmt.Errorf("%w: it left a request unread for %v while others waited for memory", errBrokerStalled, patience))
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package proxy_test
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -11,6 +12,7 @@ import (
 	"kproxy/codec"
 	"kproxy/internal/brokertest"
 	"kproxy/proxy"
+	"kproxy/rewrite"
 )
 
 func TestRehearsalTranslatesForABrokerThatWouldNotNeedIt(t *testing.T) {
@@ -48,6 +50,45 @@ func TestClientsAreListedWithWhatTheyUse(t *testing.T) {
 		}
 		return slices.Equal(got, want)
 	})
+}
+
+func TestOneFailedProbeDoesNotMakeKafka4AnOldBroker(t *testing.T) {
+	r := start(t, proxy.Options{})
+	var probes atomic.Int32
+	r.broker.Handle(kmsg.ApiVersions, func(req *brokertest.Request) {
+		if probes.Add(1) == 1 {
+			req.Conn.Close()
+		} else {
+			r.broker.Default(req)
+		}
+	})
+	r.dial().Send(brokertest.OneWay(0, textFor(0, codec.None)))
+	r.awaitRequests(1, kmsg.Produce)
+	equal(t, "upstream version", r.broker.Last(t, kmsg.Produce).Version, 3)
+}
+
+func TestAFormatRuleNeverGrowsABatchPastTheLimit(t *testing.T) {
+	o := producing(rewrite.Target{Format: rewrite.V1})
+	in := text(codec.Gzip, 0, 1000)
+	o.Limits.MaxBatchBytes = len(in)
+	r := startWith(t, brokertest.Kafka3(), o)
+	produce(r.dial(), brokertest.Produce(7, in))
+	version, stored := r.stored()
+	sameBytes(t, "stored", stored[0].Records, in)
+	equal(t, "upstream version", version, 7)
+	r.await(1, "rewrite_skipped_total")
+}
+
+func TestOldFetchesThatCannotBeServedAreNamedInTheLog(t *testing.T) {
+	r := start(t, proxy.Options{})
+	follower := brokertest.Fetch(2, 0)
+	follower.ReplicaID = 0
+	for cause, req := range map[string]kmsg.Request{"Fetch v2: its replica id": follower, "names 20000 partitions": brokertest.Fetch(3, make([]int64, 20_000)...)} {
+		c := r.dial()
+		c.Send(req)
+		c.ExpectClosed()
+		r.awaitLog("client_id=test", cause)
+	}
 }
 
 func commitReply(code int16) *kmsg.OffsetCommitResponse {

@@ -2,11 +2,14 @@ package proxy
 
 import (
 	"bufio"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -143,14 +146,15 @@ func (b *broker) versions(ctx context.Context) (compat.Versions, error) {
 	if known := b.known.Load(); known != nil {
 		return *known, nil
 	}
-	conn, err := b.upstreams.dial(ctx, b.address)
-	if err != nil {
-		return nil, err
+	// Kafka 0.8 hangs up on the question, but so may any broker, at its connection
+	// limit say. Taking that for the answer would cost old clients their writes.
+	const tries, firstPause = 4, 50 * time.Millisecond
+	versions, err := b.probe(ctx)
+	for try := 1; try < tries && err != nil && !errors.Is(err, os.ErrDeadlineExceeded) && pause(ctx, firstPause<<try, nil); try++ {
+		versions, err = b.probe(ctx)
 	}
-	defer conn.Close()
-	versions, err := askVersions(ctx, conn)
-	if ctx.Err() != nil {
-		return nil, ctx.Err()
+	if ctx.Err() != nil || errors.Is(err, errUnreachable) {
+		return nil, cmp.Or(ctx.Err(), err)
 	}
 	if err != nil {
 		b.upstreams.metrics.AddUpstreamErrors(upstreamProbe, 1)
@@ -160,7 +164,12 @@ func (b *broker) versions(ctx context.Context) (compat.Versions, error) {
 	return versions, nil
 }
 
-func askVersions(ctx context.Context, conn net.Conn) (compat.Versions, error) {
+func (b *broker) probe(ctx context.Context) (compat.Versions, error) {
+	conn, err := b.upstreams.dial(ctx, b.address)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
 	resp := kmsg.NewPtrApiVersionsResponse()
 	if err := ask(ctx, conn, ownClientID, kmsg.NewPtrApiVersionsRequest(), resp); err != nil {
 		return nil, err

@@ -71,6 +71,9 @@ func decodeRule(report *report, n *yaml.Node) proxy.Rule {
 	if d.given("rules[].fetch") {
 		decoded.Fetch = &proxy.FetchRule{Target: r.fetch.resolve(d, "rules[].fetch"), Accept: r.accept}
 		r.checkAccept(d)
+		if t := decoded.Fetch; t.Recompress && t.Codec == codec.LZ4 && t.Format == rewrite.V0 {
+			d.warn("rules[].fetch.codec", "clients disagree on lz4 in format v0, so they will get the stand-in codec, gzip")
+		}
 	}
 	// After another error, the section is probably there and misspelt.
 	if decoded.Produce == nil && decoded.Fetch == nil && len(report.errors) == before {

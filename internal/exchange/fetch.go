@@ -29,7 +29,7 @@ func (x *exchange) fetch() error {
 	}
 	defer in.Lease.Release()
 	if !fromConsumer(req) {
-		return x.relay.Send(in.Frame, nil) // a follower stores the bytes that it gets
+		return x.follow(in.Frame)
 	}
 	f := &fetching{exchange: x, req: req}
 	if f.versions, f.version, err = x.upstreamVersion(); err != nil {
@@ -62,6 +62,20 @@ func (x *exchange) fetch() error {
 	}
 	req.Topics, req.ForgottenTopics = nil, nil // not kept while the broker waits
 	return x.relay.Send(frame, f.editReply)
+}
+
+// follow never translates: a follower stores the bytes that it gets.
+func (x *exchange) follow(request Frame) error {
+	if x.header.Version < compat.FetchV2Format {
+		_, version, err := x.upstreamVersion()
+		if err != nil {
+			return err
+		}
+		if version > x.header.Version {
+			return x.unsupported("its replica id makes it a follower's, and those are not translated")
+		}
+	}
+	return x.relay.Send(request, nil)
 }
 
 func fromConsumer(req *kmsg.FetchRequest) bool {

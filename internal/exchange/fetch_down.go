@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -9,11 +10,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/compat"
+	"kproxy/internal/wire"
 )
 
 // readAheadGrace is how far past the client's wait kproxy goes on reading
 // through batches that hold nothing for it. The next fetch carries on from there.
 const readAheadGrace = time.Second
+
+// maxPartitionsDown bounds what is kept, outside the memory budget, through a
+// long poll. No broker has as many.
+const maxPartitionsDown = 1 << 14
 
 type topicPartition struct {
 	topic     string
@@ -39,6 +45,13 @@ func (f *fetching) fetchDown() error {
 		resp := kmsg.NewPtrFetchResponse()
 		resp.Version, resp.ErrorCode = f.req.Version, kerr.FetchSessionIDNotFound.Code
 		return f.answer(resp)
+	}
+	named := 0
+	for _, t := range f.req.Topics {
+		named += max(len(t.Partitions), 1)
+	}
+	if named > maxPartitionsDown {
+		return fmt.Errorf("%w: a Fetch for format v0 or v1 names %d partitions, where the limit is %d", wire.ErrMalformed, named, maxPartitionsDown)
 	}
 	parts := flatten(f.req)
 	f.shareHardLimits(parts)
@@ -142,11 +155,12 @@ func (f *fetching) convert(reply received, resp *kmsg.FetchResponse, parts []ask
 		return Frame{}, false, err
 	}
 	for _, s := range d.slots {
-		if a := byKey[topicPartition{s.name, s.partition}]; a != nil && s.result.Resume > s.input.Offset {
+		a := byKey[topicPartition{s.name, s.partition}]
+		if a != nil && s.result.Resume > s.input.Offset {
 			f.jumps.record(a, s.result.Resume)
 			moved = true
 		}
-		if s.result.In == 0 && f.translated {
+		if s.result.In == 0 && (f.translated || f.cutByProxy(a, *s.records)) {
 			*s.records = []byte{} // a lone fragment would tell the client that its limit is too small
 		}
 	}

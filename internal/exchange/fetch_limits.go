@@ -18,6 +18,7 @@ func (f *fetching) shareHardLimits(parts []asked) {
 		return
 	}
 	const enoughForASize = 64
+	f.requestTurn++
 	f.spareBytes = f.maxRecordBytes() / 2
 	share := int32(min(f.spareBytes, int(f.req.MaxBytes)) / len(parts))
 	for i := range parts {
@@ -25,15 +26,23 @@ func (f *fetching) shareHardLimits(parts []asked) {
 	}
 }
 
-// raiseHardLimits makes room for each first message that came cut, and reports
-// whether there was one. A client that knows hard limits keeps its own.
+// cutByProxy reports whether a partition's first message came cut only because
+// of its share. A client that knows hard limits must see the cuts of its own.
+func (f *fetching) cutByProxy(a *asked, records []byte) bool {
+	size := record.DeclaredLen(records)
+	return a != nil && a.hardLimit > 0 && size > int64(a.hardLimit) && (f.req.Version >= compat.FetchMaxBytes || size <= int64(a.PartitionMaxBytes))
+}
+
+// raiseHardLimits makes room for such messages, and reports whether it did. The
+// partitions take turns, since there may not be room for all.
 func (f *fetching) raiseHardLimits(slots []slot, byKey map[topicPartition]*asked) (raised bool) {
-	for _, s := range slots {
+	if f.spareBytes == 0 {
+		return false
+	}
+	for i := range slots {
+		s := &slots[(f.requestTurn+uint(i))%uint(len(slots))]
 		a, size := byKey[topicPartition{s.name, s.partition}], record.DeclaredLen(*s.records)
-		if a == nil || a.hardLimit == 0 || size <= int64(a.hardLimit) || size > int64(f.spareBytes) {
-			continue
-		}
-		if f.req.Version >= compat.FetchMaxBytes || size <= int64(a.PartitionMaxBytes) {
+		if f.cutByProxy(a, *s.records) && size <= int64(f.spareBytes) {
 			a.hardLimit, raised = int32(size), true
 			f.spareBytes -= int(size)
 		}

@@ -109,6 +109,7 @@ func (s *script) Answer(reply Frame) error {
 func (s *script) AskElsewhere(string, kmsg.Request, kmsg.Response) error { return io.EOF }
 
 func (s *script) Sleep(time.Duration) error                { return nil }
+func (s *script) StreamTokensUntilRequest() error          { return nil }
 func (s *script) StreamToken() error                       { return nil }
 func (s *script) BrokerVersions() (compat.Versions, error) { return s.versions, nil }
 func (s *script) LearnVersions(compat.Versions)            {}

@@ -3,8 +3,9 @@ package exchange
 import "time"
 
 // jumpLifetime is how long a jump outlasts its last use. A log that nobody has
-// watched may have been truncated or replaced, and reading ahead again is safe.
-const jumpLifetime = 10 * time.Second
+// watched may have been replaced. But a consumer that always came back too late
+// would start over each time, so this is above what a group allows between polls.
+const jumpLifetime = 10 * time.Minute
 
 // jumps remembers, for a connection, the runs of offsets that hold nothing that
 // formats v0 and v1 can deliver. The consumer cannot be told, so it keeps asking

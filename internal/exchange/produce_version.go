@@ -32,7 +32,7 @@ func (p *production) rewrite(in received, req *kmsg.ProduceRequest, versions com
 
 	if other, ok := p.optionalVersion(req, parts, versions); ok {
 		out, err := p.rewriteFor(other, in, parts, versions)
-		if err != nil || !slices.ContainsFunc(out.Results, func(r rewrite.Result) bool { return r.Err != nil }) {
+		if err != nil || p.allFit(parts, out.Results) {
 			p.version = withZstd(other, &out)
 			return out, err
 		}
@@ -41,6 +41,17 @@ func (p *production) rewrite(in received, req *kmsg.ProduceRequest, versions com
 	out, err := p.rewriteFor(p.version, in, parts, versions)
 	p.version = withZstd(p.version, &out)
 	return out, err
+}
+
+// allFit reports whether every partition was converted, and none has grown past
+// the size that a broker takes.
+func (p *production) allFit(parts []rewrite.Partition, results []rewrite.Result) bool {
+	for i, res := range results {
+		if res.Err != nil || res.Out > max(len(parts[i].Records), p.MaxBatchBytes) {
+			return false
+		}
+	}
+	return true
 }
 
 // optionalVersion returns a version with the other formats, if the rules ask

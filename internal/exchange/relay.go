@@ -52,6 +52,9 @@ type Relay interface {
 	// StreamToken forwards the client's next frame, a SASL token without a
 	// header, and the broker's token in return.
 	StreamToken() error
+	// StreamTokensUntilRequest passes tokens both ways, however many, until the
+	// client's next frame is a request.
+	StreamTokensUntilRequest() error
 	// BrokerVersions returns what the broker serves, asking on a connection of
 	// kproxy's own if need be.
 	BrokerVersions() (compat.Versions, error)

@@ -7,8 +7,7 @@ import (
 )
 
 // saslHandshake follows a login. After v1 the tokens travel in ordinary
-// requests. After v0 they have no header, and only the mechanism tells how many
-// there will be.
+// requests. After v0 they have no header, and nothing marks the last.
 func (x *exchange) saslHandshake() error {
 	req, resp := kmsg.NewPtrSASLHandshakeRequest(), kmsg.NewPtrSASLHandshakeResponse()
 	in, err := x.read(req)
@@ -34,8 +33,8 @@ func (x *exchange) saslHandshake() error {
 		tokens = 1
 	case strings.HasPrefix(req.Mechanism, "SCRAM-"):
 		tokens = 2
-	default:
-		return x.unsupported("mechanisms other than PLAIN, SCRAM and OAUTHBEARER need v1")
+	default: // GSSAPI's vary in number, and its last gets no answer
+		return x.relay.StreamTokensUntilRequest()
 	}
 	for range tokens {
 		if err := x.relay.StreamToken(); err != nil {

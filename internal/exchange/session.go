@@ -23,6 +23,7 @@ type Shared struct {
 	Router        Router
 	Metrics       *metrics.Metrics
 	MaxFrameBytes int
+	MaxBatchBytes int
 	// AlwaysTranslate treats every broker as Kafka 4.
 	AlwaysTranslate bool
 	Clients         clients.Registry

@@ -44,6 +44,10 @@ func ParseHeader(start []byte, previous string) (Header, error) {
 	return h, nil
 }
 
+// MayBeRequest tells the start of a request from that of a SASL token, other
+// than PLAIN's: no API key reaches 256, and no such token begins with a zero.
+func MayBeRequest(start []byte) bool { return len(start) >= requestFixedLen && start[SizeLen] == 0 }
+
 // CorrelationID returns that of a reply, from its first ReplyHeadLen bytes.
 func CorrelationID(reply []byte) (int32, error) {
 	if len(reply) < ReplyHeadLen {

@@ -1,0 +1,5 @@
+package proxy
+
+import "time"
+
+func init() { brokerPatience = 2 * time.Second }
