@@ -16,18 +16,18 @@ func TestMain(m *testing.M) { suite.Main(m) }
 // clusters, and each brings its own topics and its own kproxy.
 var (
 	oneBroker = suite.Shared(func(t testing.TB) *kafka.Cluster {
-		return kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 1})
+		return kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 1, Secure: true})
 	})
 	threeBrokers = suite.Shared(func(t testing.TB) *kafka.Cluster {
 		return kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 3, OwnHosts: true})
 	})
 	// kafka400 is the strictest release: it alone refuses JoinGroup v0 and v1.
 	kafka400 = suite.Shared(func(t testing.TB) *kafka.Cluster {
-		return kafka.Start(t, kafka.Options{Version: kafka.First4, Brokers: 1})
+		return kafka.Start(t, kafka.Options{Version: kafka.First4, Brokers: 1, Secure: true})
 	})
 	// kafka391 is the last release that serves old clients itself.
 	kafka391 = suite.Shared(func(t testing.TB) *kafka.Cluster {
-		return kafka.Start(t, kafka.Options{Version: kafka.Last3, Brokers: 1})
+		return kafka.Start(t, kafka.Options{Version: kafka.Last3, Brokers: 1, Secure: true})
 	})
 )
 

@@ -68,6 +68,8 @@ type Batch struct {
 	Records []Record
 	// Bytes is the whole batch, and Payload its compressed part. Parse sets them.
 	Bytes, Payload []byte
+	// InnerOffsets are those written in a wrapper's messages. Parse sets them.
+	InnerOffsets []int64
 }
 
 // New returns a batch as a plain producer would send it, with offsets from 0.

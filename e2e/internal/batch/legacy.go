@@ -70,12 +70,13 @@ func parseLegacy(entry []byte) (Batch, error) {
 		b.Records = []Record{outer}
 		return b, nil
 	}
-	b.Records, err = b.unwrap()
+	records, err := b.unwrap()
+	b.Records = records
 	return b, err
 }
 
 // unwrap returns the messages inside a wrapper, with absolute offsets.
-func (b Batch) unwrap() ([]Record, error) {
+func (b *Batch) unwrap() ([]Record, error) {
 	if !slices.Contains(LegacyCodecs, b.Codec) {
 		return nil, fmt.Errorf("%v in format %v", b.Codec, b.Format)
 	}
@@ -100,7 +101,7 @@ func (b Batch) unwrap() ([]Record, error) {
 		if attributes != int8(b.Flags) {
 			return nil, fmt.Errorf("inner attributes %#x, in a wrapper with flags %#x", attributes, b.Flags)
 		}
-		records = append(records, r)
+		records, b.InnerOffsets = append(records, r), append(b.InnerOffsets, r.Offset)
 	}
 
 	shift := b.LastOffset - records[len(records)-1].Offset

@@ -3,6 +3,7 @@ package batch
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -77,6 +78,29 @@ func Sample(n int) []Record {
 			r.Key, r.Value = text, []byte{}
 		}
 		records[i] = r
+	}
+	return records
+}
+
+// Random returns n records that depend on the seed and on start alone. Their
+// sizes vary, some fields are null or empty, and their times are in no order.
+func Random(rng *rand.Rand, n int, start time.Time) []Record {
+	field := func(most int) []byte {
+		switch rng.IntN(8) {
+		case 0:
+			return nil
+		case 1:
+			return []byte{}
+		default: // long enough for every codec to shrink
+			return bytes.Repeat(fmt.Appendf(nil, "%x ", rng.Uint32()), 10+rng.IntN(most))
+		}
+	}
+	records := make([]Record, n)
+	for i := range records {
+		records[i] = Record{Offset: int64(i), Timestamp: start.UnixMilli() + rng.Int64N(10_000), Key: field(2), Value: field(100)}
+		if rng.IntN(4) == 0 {
+			records[i].Headers = []Header{{"trace", field(1)}}
+		}
 	}
 	return records
 }

@@ -12,12 +12,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/e2e/internal/loopback"
 	"kproxy/e2e/internal/proc"
+	"kproxy/e2e/internal/suite"
 	"kproxy/e2e/internal/tools"
 )
 
@@ -48,6 +50,9 @@ type Options struct {
 	// Advertised, by node id, replaces the address that a broker gives to
 	// clients and to other brokers.
 	Advertised map[int32]netip.AddrPort
+	// Secure adds a SASL listener, an authorizer and delegation tokens. Clients
+	// that do not log in, and Admin, may still do everything.
+	Secure bool
 	// Settings are broker properties that override the rig's.
 	Settings map[string]string
 }
@@ -66,7 +71,11 @@ type Broker struct {
 	ID int32
 	// Addr is where it really listens.
 	Addr netip.AddrPort
+	// SASLAddr is its other listener, in a Secure cluster.
+	SASLAddr netip.AddrPort
 
+	config  string
+	java    *exec.Cmd
 	process *proc.Process
 }
 
@@ -93,6 +102,24 @@ func (c *Cluster) AddBroker(t testing.TB) *Broker {
 	return b
 }
 
+// Restart shuts down a broker of a cluster that is not shared, in good order,
+// and starts another release on its data.
+func (c *Cluster) Restart(t testing.TB, id int32, version Version) {
+	t.Helper()
+	b := c.Broker(id)
+	if err := b.java.Process.Signal(syscall.SIGTERM); err != nil {
+		t.Fatal(err)
+	}
+	suite.WaitFor(t, func() error {
+		if b.process.Exited() == nil {
+			return fmt.Errorf("broker %d is still running", id)
+		}
+		return nil
+	})
+	b.run(t, version)
+	c.awaitBrokers(t)
+}
+
 // Addr returns the address of node 1, to bootstrap from.
 func (c *Cluster) Addr() netip.AddrPort { return c.Broker(1).Addr }
 
@@ -107,6 +134,9 @@ func (c *Cluster) launchBroker(t testing.TB) *Broker {
 		host = loopback.Host(t, byte(id+1))
 	}
 	b := &Broker{ID: id, Addr: netip.AddrPortFrom(host, c.controller.Port()+uint16(id))}
+	if c.options.Secure {
+		b.SASLAddr = netip.AddrPortFrom(host, b.Addr.Port()+saslPortOffset)
+	}
 
 	logDir, config := t.TempDir(), filepath.Join(t.TempDir(), "server.properties")
 	writeProperties(t, config, c.settings(b, logDir))
@@ -120,9 +150,16 @@ func (c *Cluster) launchBroker(t testing.TB) *Broker {
 		meta := map[string]string{"version": "1", "cluster.id": c.id, "node.id": fmt.Sprint(id)}
 		writeProperties(t, filepath.Join(logDir, "meta.properties"), meta)
 	}
-	b.process = proc.Start(t, fmt.Sprintf("broker %d at %v", id, b.Addr), c.options.Version.Java(t, "kafka.Kafka", config))
+	b.config = config
+	b.run(t, c.options.Version)
 	c.Brokers = append(c.Brokers, b)
 	return b
+}
+
+func (b *Broker) run(t testing.TB, version Version) {
+	t.Helper()
+	b.java = version.Java(t, "kafka.Kafka", b.config)
+	b.process = proc.Start(t, fmt.Sprintf("Kafka %s broker %d at %v", version, b.ID, b.Addr), b.java)
 }
 
 func (c *Cluster) settings(b *Broker, logDir string) map[string]string {
@@ -143,6 +180,13 @@ func (c *Cluster) settings(b *Broker, logDir string) map[string]string {
 	if b.ID == 1 {
 		settings["process.roles"] += ",controller"
 		settings["listeners"] += ",CONTROLLER://" + c.controller.String()
+	}
+	if c.options.Secure {
+		listener := ",SASL_PLAINTEXT://" + b.SASLAddr.String()
+		settings["listeners"] += listener
+		settings["advertised.listeners"] += listener
+		settings["listener.security.protocol.map"] += ",SASL_PLAINTEXT:SASL_PLAINTEXT"
+		maps.Copy(settings, secureSettings)
 	}
 	maps.Copy(settings, testSettings)
 	maps.Copy(settings, c.options.Settings)

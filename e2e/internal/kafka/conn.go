@@ -3,6 +3,7 @@ package kafka
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -30,6 +31,9 @@ type Conn struct {
 	awaited []sentRequest
 }
 
+// ErrNoReply marks a request that failed with its connection.
+var ErrNoReply = errors.New("no reply")
+
 type sentRequest struct {
 	kmsg.Request
 	id int32
@@ -38,13 +42,18 @@ type sentRequest struct {
 // Dial connects to a broker or to kproxy until the test ends.
 func Dial(t testing.TB, addr netip.AddrPort) *Conn {
 	t.Helper()
-	tcp, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(addr))
+	c, err := dial(addr)
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := &Conn{t: t, tcp: tcp}
+	c.t = t
 	t.Cleanup(c.Close)
 	return c
+}
+
+func dial(addr netip.AddrPort) (*Conn, error) {
+	tcp, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(addr))
+	return &Conn{tcp: tcp}, err
 }
 
 // Do sends a request and returns its reply, which must be an R.
@@ -57,56 +66,73 @@ func Do[R kmsg.Response](c *Conn, req kmsg.Request) R {
 // Send writes a request without waiting for its reply.
 func (c *Conn) Send(req kmsg.Request) {
 	c.t.Helper()
+	c.check(c.send(req))
+}
+
+func (c *Conn) send(req kmsg.Request) error {
 	c.lastID++
 	var options []kmsg.RequestFormatterOpt
 	if c.ClientID != nil {
 		options = append(options, kmsg.FormatterClientID(*c.ClientID))
 	}
-	frame := kmsg.NewRequestFormatter(options...).AppendRequest(nil, req, c.lastID)
-	c.check(c.tcp.SetWriteDeadline(time.Now().Add(suite.Patience)))
-	n, err := c.tcp.Write(frame)
-	c.check(err)
-	c.Sent += n
 	if produce, ok := req.(*kmsg.ProduceRequest); !ok || produce.Acks != 0 {
 		c.awaited = append(c.awaited, sentRequest{req, c.lastID})
 	}
+	return c.write(kmsg.NewRequestFormatter(options...).AppendRequest(nil, req, c.lastID))
+}
+
+func (c *Conn) write(frame []byte) error {
+	if err := c.tcp.SetWriteDeadline(time.Now().Add(suite.Patience)); err != nil {
+		return err
+	}
+	n, err := c.tcp.Write(frame)
+	c.Sent += n
+	return err
 }
 
 // Receive reads the reply to the oldest request that awaits one. The reply must
 // have that request's correlation id and exactly the layout of its version.
 func Receive[R kmsg.Response](c *Conn) R {
 	c.t.Helper()
+	resp, err := receive[R](c)
+	c.check(err)
+	return resp
+}
+
+func receive[R kmsg.Response](c *Conn) (R, error) {
 	req := c.awaited[0]
 	c.awaited = c.awaited[1:]
-	name := kmsg.NameForKey(req.Key())
+	name := fmt.Sprintf("%s v%d", kmsg.NameForKey(req.Key()), req.GetVersion())
+	resp, ok := req.ResponseKind().(R)
+	if !ok {
+		return resp, fmt.Errorf("the reply to %s is not a %T", name, resp)
+	}
 
 	frame, err := c.readFrame()
 	if err != nil {
-		c.t.Fatalf("no reply to %s v%d from %v: %v", name, req.GetVersion(), c.tcp.RemoteAddr(), err)
+		return resp, fmt.Errorf("%w to %s from %v: %w", ErrNoReply, name, c.tcp.RemoteAddr(), err)
 	}
 	if id := int32(binary.BigEndian.Uint32(frame)); id != req.id {
-		c.t.Fatalf("reply to %s v%d has correlation id %d, want %d", name, req.GetVersion(), id, req.id)
+		return resp, fmt.Errorf("reply to %s has correlation id %d, want %d", name, id, req.id)
 	}
 	body := frame[4:]
 	if req.IsFlexible() && req.Key() != kmsg.ApiVersions.Int16() {
 		body = body[1:] // No broker tags a reply's header.
 	}
-	resp, ok := req.ResponseKind().(R)
-	if !ok {
-		c.t.Fatalf("the reply to %s is not a %T", name, resp)
-	}
 	if err := resp.ReadFrom(body); err != nil {
-		c.t.Fatalf("reply to %s v%d: %v", name, req.GetVersion(), err)
+		return resp, fmt.Errorf("reply to %s: %w", name, err)
 	}
 	// kmsg ignores leftover bytes, so another version's layout could pass.
 	if size := len(resp.AppendTo(nil)); size != len(body) {
-		c.t.Fatalf("reply to %s v%d has %d bytes, but its fields take %d", name, req.GetVersion(), len(body), size)
+		return resp, fmt.Errorf("reply to %s has %d bytes, but its fields take %d", name, len(body), size)
 	}
-	return resp
+	return resp, nil
 }
 
 func (c *Conn) readFrame() ([]byte, error) {
-	c.check(c.tcp.SetReadDeadline(time.Now().Add(suite.Patience)))
+	if err := c.tcp.SetReadDeadline(time.Now().Add(suite.Patience)); err != nil {
+		return nil, err
+	}
 	var size uint32
 	if err := binary.Read(c.tcp, binary.BigEndian, &size); err != nil {
 		return nil, err

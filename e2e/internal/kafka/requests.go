@@ -70,6 +70,31 @@ func ListOffsetsRequest(version int16, p *Partition, timestamp int64) *kmsg.List
 	return req
 }
 
+// OffsetCommitRequest commits one partition's offset from outside any generation.
+func OffsetCommitRequest(version int16, group string, p *Partition, offset int64, metadata string) *kmsg.OffsetCommitRequest {
+	partition := kmsg.NewOffsetCommitRequestTopicPartition()
+	partition.Partition, partition.Offset, partition.Metadata = p.Index, offset, &metadata
+	req := kmsg.NewPtrOffsetCommitRequest()
+	req.Version, req.Group = version, group
+	req.Topics = []kmsg.OffsetCommitRequestTopic{{
+		Topic:      p.Topic,
+		TopicID:    p.TopicID,
+		Partitions: []kmsg.OffsetCommitRequestTopicPartition{partition},
+	}}
+	return req
+}
+
+// OffsetFetchRequest asks for one partition's committed offset.
+func OffsetFetchRequest(version int16, group string, p *Partition) *kmsg.OffsetFetchRequest {
+	batched := kmsg.NewOffsetFetchRequestGroup() // from v8
+	batched.Group = group
+	batched.Topics = []kmsg.OffsetFetchRequestGroupTopic{{Topic: p.Topic, TopicID: p.TopicID, Partitions: []int32{p.Index}}}
+	req := kmsg.NewPtrOffsetFetchRequest()
+	req.Version, req.Group, req.Groups = version, group, []kmsg.OffsetFetchRequestGroup{batched}
+	req.Topics = []kmsg.OffsetFetchRequestTopic{{Topic: p.Topic, Partitions: []int32{p.Index}}}
+	return req
+}
+
 // Produce writes encoded records and returns the partition's answer.
 func (c *Conn) Produce(version int16, p *Partition, records []byte) kmsg.ProduceResponseTopicPartition {
 	c.t.Helper()

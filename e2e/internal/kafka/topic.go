@@ -18,6 +18,8 @@ import (
 type TopicSpec struct {
 	// Prefix starts the name, for rules to match. A number makes it unique.
 	Prefix string
+	// Name, if set, is the whole name: that of a topic in another cluster.
+	Name string
 	// Replicas lists each partition's node ids, leader first.
 	Replicas [][]int32
 	Settings map[string]string
@@ -35,6 +37,11 @@ type Partition struct {
 
 var topicCount atomic.Int32
 
+// TopicName returns a name that no topic has had.
+func TopicName(prefix string) string {
+	return fmt.Sprintf("%s-%d", cmp.Or(prefix, "topic"), topicCount.Add(1))
+}
+
 // CreateTopic creates a topic and waits until its leaders serve it.
 func (c *Cluster) CreateTopic(t testing.TB, spec TopicSpec) []*Partition {
 	t.Helper()
@@ -42,7 +49,7 @@ func (c *Cluster) CreateTopic(t testing.TB, spec TopicSpec) []*Partition {
 		spec.Replicas = [][]int32{{1}}
 	}
 	topic := kmsg.NewCreateTopicsRequestTopic()
-	topic.Topic = fmt.Sprintf("%s-%d", cmp.Or(spec.Prefix, "topic"), topicCount.Add(1))
+	topic.Topic = cmp.Or(spec.Name, TopicName(spec.Prefix))
 	topic.NumPartitions, topic.ReplicationFactor = -1, -1
 	for i, replicas := range spec.Replicas {
 		topic.ReplicaAssignment = append(topic.ReplicaAssignment,
@@ -90,6 +97,33 @@ func (p *Partition) Stored(t testing.TB) []batch.Batch {
 	conn := Dial(t, p.Leader().Addr)
 	defer conn.Close()
 	return conn.ReadLog(11, p)
+}
+
+// Trim deletes the records before an offset.
+func (p *Partition) Trim(t testing.TB, offset int64) {
+	t.Helper()
+	req := kmsg.NewPtrDeleteRecordsRequest()
+	req.Topics = []kmsg.DeleteRecordsRequestTopic{{
+		Topic:      p.Topic,
+		Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.Index, Offset: offset}},
+	}}
+	MustSucceed(t, "trim "+p.Topic, ask[*kmsg.DeleteRecordsResponse](t, p.Leader(), req).Topics[0].Partitions[0].ErrorCode)
+}
+
+// AwaitInSync waits until every broker holds all the replicas to be in sync.
+func (p *Partition) AwaitInSync(t testing.TB) {
+	t.Helper()
+	for _, b := range p.cluster.Brokers {
+		suite.WaitFor(t, func() error {
+			known := ask[*kmsg.MetadataResponse](t, b, MetadataRequest(9, p.Topic)).Topics[0].Partitions
+			if !slices.ContainsFunc(known, func(k kmsg.MetadataResponseTopicPartition) bool {
+				return k.Partition == p.Index && len(k.ISR) == len(p.replicas)
+			}) {
+				return fmt.Errorf("broker %d knows of replicas of %s that lag: %+v", b.ID, p.Topic, known)
+			}
+			return nil
+		})
+	}
 }
 
 // MoveLeader makes a broker the leader, first adding it as a replica if need

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"kproxy/e2e/internal/loopback"
@@ -62,6 +64,19 @@ func StartAt(t testing.TB, listen, upstream netip.AddrPort, yaml string) *Proxy 
 // Broker returns the address that the default routing gives a node.
 func (p *Proxy) Broker(id int32) netip.AddrPort {
 	return netip.AddrPortFrom(p.Addr.Addr(), p.Addr.Port()+1+uint16(id))
+}
+
+// AwaitLog waits for one line of the log to hold all the texts.
+func (p *Proxy) AwaitLog(t testing.TB, texts ...string) {
+	t.Helper()
+	p.WaitFor(t, func() error {
+		for line := range strings.Lines(p.Log()) {
+			if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(line, text) }) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no line of the log has all of %q", texts)
+	})
 }
 
 // Get returns a page of the admin server.
