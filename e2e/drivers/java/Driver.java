@@ -49,7 +49,7 @@ public final class Driver {
                 reply = new Reply(handle(sessions, json.readValue(line, Request.class)), null);
             } catch (Exception e) {
                 e.printStackTrace();
-                reply = new Reply(null, e.toString());
+                reply = new Reply(null, e.getCause() == null ? e.toString() : e + ", caused by " + e.getCause());
             }
             System.out.println(json.writeValueAsString(reply));
         }

@@ -21,6 +21,7 @@ class Config(TypedDict):
     transactionalId: str
     readCommitted: bool
     group: str
+    fetchBytes: NotRequired[int]
 
 
 class Record(NamedTuple):

@@ -1,9 +1,14 @@
-"""Drives kafka-python."""
+"""Drives kafka-python. An argument such as 0.10.1 pins it to that Kafka release."""
+
+import sys
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import kafka
 from kafka.producer.future import FutureRecordMetadata
 
 from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, serve
+
+RELEASE = tuple(map(int, sys.argv[1].split("."))) if sys.argv[1:] else None
 
 
 class Producer(Session):
@@ -13,6 +18,7 @@ class Producer(Session):
         self.producer = kafka.KafkaProducer(
             bootstrap_servers=config["bootstrap"],
             client_id=config["clientId"],
+            api_version=RELEASE,
             compression_type=None if config["codec"] == "none" else config["codec"],
             acks="all",
         )
@@ -30,27 +36,49 @@ class Producer(Session):
 
 
 class Consumer(Session):
+    """Has a thread of its own: whatever its timeout, a poll blocks until the group's other members poll too."""
+
     def __init__(self, config: Config) -> None:
         super().__init__(config)
+        self.thread = ThreadPoolExecutor(1)
+        self.polling: Future[list[Record]] | None = None
         self.consumer = kafka.KafkaConsumer(
             bootstrap_servers=config["bootstrap"],
             client_id=config["clientId"],
+            api_version=RELEASE,
+            group_id=config["group"] or None,
             auto_offset_reset="earliest",
+            enable_auto_commit=False,
             fetch_max_wait_ms=100,
+            heartbeat_interval_ms=200,
+            session_timeout_ms=30_000,
+            max_partition_fetch_bytes=config.get("fetchBytes", 1 << 20),
         )
-        partition = kafka.TopicPartition(config["topic"], config["partition"])
-        self.consumer.assign([partition])
-        self.consumer.seek(partition, 0)
+        if config["group"]:
+            self.consumer.subscribe([config["topic"]])
+        else:
+            partition = kafka.TopicPartition(config["topic"], config["partition"])
+            self.consumer.assign([partition])
+            self.consumer.seek(partition, 0)
 
     def poll(self) -> list[Record]:
+        polling = self.polling or self.thread.submit(self._poll)
+        self.polling = None if wait([polling], 2 * POLL_SECONDS).done else polling
+        return [] if self.polling else polling.result()
+
+    def _poll(self) -> list[Record]:
         return [
             Record(m.offset, -1 if m.timestamp is None else m.timestamp, m.key, m.value, m.headers)
             for messages in self.consumer.poll(POLL_SECONDS * 1000).values()
             for m in messages
         ]
 
+    def commit(self) -> None:
+        self.thread.submit(self.consumer.commit).result()
+
     def close(self) -> None:
-        self.consumer.close()
+        self.thread.submit(self.consumer.close).result()
+        self.thread.shutdown()
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ package client
 import (
 	"fmt"
 	"net/netip"
+	"os/exec"
 	"sync"
 	"testing"
 
@@ -15,7 +16,12 @@ import (
 // Client is one client library.
 type Client struct {
 	Name string
+	// Log returns what the library has logged. Only Disposable sets it.
+	Log func() string
+
 	open func(t testing.TB, kind op, config Config) session
+	// command starts the library's driver, if it has one.
+	command func(testing.TB) *exec.Cmd
 }
 
 // Config sets up a producer or a consumer. All else is the library's default,
@@ -36,6 +42,8 @@ type Config struct {
 	ReadCommitted bool          `json:"readCommitted"`
 	Group         string        `json:"group"`
 	GroupProtocol GroupProtocol `json:"groupProtocol"`
+	// FetchBytes is the limit for each partition. Only the old clients take it.
+	FetchBytes int `json:"fetchBytes,omitempty"`
 }
 
 // GroupProtocol is a kind of group. Only franz-go and Java have more than Classic.
@@ -118,6 +126,18 @@ func (c Client) Produce(t testing.TB, config Config, records []batch.Record) {
 	p.Flush()
 }
 
+// TryProduce is Produce for records that may be refused.
+func (c Client) TryProduce(t testing.TB, config Config, records []batch.Record) error {
+	t.Helper()
+	p := c.Producer(t, config)
+	defer p.Close()
+	if _, err := p.session(opSend, records); err != nil {
+		return err
+	}
+	_, err := p.session(opFlush, nil)
+	return err
+}
+
 // Send queues records, which the library sends in the background.
 func (p Producer) Send(records []batch.Record) { p.t.Helper(); p.do(opSend, records) }
 
@@ -153,6 +173,9 @@ func (c Client) Consume(t testing.TB, config Config, n int) []batch.Record {
 // Poll returns the records that arrive within a moment, maybe none.
 func (c Consumer) Poll() []batch.Record { c.t.Helper(); return c.do(opPoll, nil) }
 
+// TryPoll is Poll for a consumer that may fail.
+func (c Consumer) TryPoll() ([]batch.Record, error) { return c.session(opPoll, nil) }
+
 // Read polls until it has at least n records.
 func (c Consumer) Read(n int) []batch.Record {
 	c.t.Helper()
@@ -170,7 +193,7 @@ func (c Consumer) Read(n int) []batch.Record {
 func (c Consumer) AwaitError() (err error) {
 	c.t.Helper()
 	suite.WaitFor(c.t, func() error {
-		if _, err = c.session(opPoll, nil); err == nil {
+		if _, err = c.TryPoll(); err == nil {
 			return fmt.Errorf("%s has not failed", c.name)
 		}
 		return nil
@@ -179,4 +202,5 @@ func (c Consumer) AwaitError() (err error) {
 }
 
 // Commit commits the offsets of what was polled, or in a share group accepts it.
+// Old sarama and kcat may put that off until they rebalance or close.
 func (c Consumer) Commit() { c.t.Helper(); c.do(opCommit, nil) }

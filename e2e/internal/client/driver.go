@@ -22,13 +22,13 @@ import (
 var (
 	Java = driven("java", func(t testing.TB) *exec.Cmd {
 		tools.Require(t, "javac")
-		return kafka.Latest.Java(t, "drivers/java/Driver.java")
+		return kafka.Latest.Java(t, javaLog("FetchSessionHandler=info"), "drivers/java/Driver.java")
 	})
 	// Librdkafka is 2.3.0, which compresses only if Produce v0 is advertised.
 	Librdkafka = driven("librdkafka", func(t testing.TB) *exec.Cmd {
 		return tools.Python(t, []string{"confluent-kafka==2.3.0"}, "drivers/python/librdkafka.py")
 	})
-	// KafkaPython has no idempotence, transactions or groups here.
+	// KafkaPython has no idempotence or transactions.
 	KafkaPython = driven("kafka-python", func(t testing.TB) *exec.Cmd {
 		requirements := []string{"kafka-python==2.0.2", "python-snappy==0.7.3", "lz4==4.4.5", "zstandard==0.26.0"}
 		return tools.Python(t, requirements, "drivers/python/kafka_python.py")
@@ -43,10 +43,16 @@ var (
 	})
 )
 
+// javaLog sets one class's log level. A Java consumer says only there why it retries a fetch.
+func javaLog(setting string) string {
+	return "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.clients." + setting
+}
+
 // A driver is a program that holds the sessions of all tests for one library,
 // since starting a JVM takes longer than most tests. It reads a line of JSON
 // for each request, answers it with one, and exits at the end of its input.
 type driver struct {
+	process  *proc.Process
 	sessions atomic.Int64
 
 	mu       sync.Mutex // held from a request to its reply
@@ -69,18 +75,33 @@ type reply struct {
 
 func driven(name string, command func(testing.TB) *exec.Cmd) Client {
 	shared := suite.Shared(func(t testing.TB) *driver { return startDriver(t, name, command(t)) })
-	return Client{Name: name, open: func(t testing.TB, kind op, config Config) session {
+	return Client{Name: name, command: command, open: func(t testing.TB, kind op, config Config) session {
 		t.Helper()
-		d := shared(t)
-		id := d.sessions.Add(1)
-		do := func(op op, records []batch.Record) ([]batch.Record, error) {
-			return d.call(request{id, op, config, records})
-		}
-		if _, err := do(kind, nil); err != nil {
-			t.Fatalf("open %s %s: %v", name, kind, err)
-		}
-		return do
+		return shared(t).open(t, kind, config)
 	}}
+}
+
+// Disposable returns the client with a driver that is killed when the test
+// ends, in place of closing its sessions. Some old libraries have no other way
+// out of their retries.
+func (c Client) Disposable(t testing.TB) Client {
+	t.Helper()
+	if c.command == nil {
+		return c
+	}
+	d := startDriver(t, c.Name, c.command(t))
+	c.Log = d.process.Log
+	c.open = func(t testing.TB, kind op, config Config) session {
+		t.Helper()
+		do := d.open(t, kind, config)
+		return func(op op, records []batch.Record) ([]batch.Record, error) {
+			if op == opClose {
+				return nil, nil
+			}
+			return do(op, records)
+		}
+	}
+	return c
 }
 
 func startDriver(t testing.TB, name string, cmd *exec.Cmd) *driver {
@@ -95,8 +116,20 @@ func startDriver(t testing.TB, name string, cmd *exec.Cmd) *driver {
 	}
 	defer childStdout.Close()
 	cmd.Stdout = childStdout
-	proc.Start(t, name+" driver", cmd)
-	return &driver{requests: json.NewEncoder(stdin), replies: json.NewDecoder(stdout), stdout: stdout}
+	process := proc.Start(t, name+" driver", cmd)
+	return &driver{process: process, requests: json.NewEncoder(stdin), replies: json.NewDecoder(stdout), stdout: stdout}
+}
+
+func (d *driver) open(t testing.TB, kind op, config Config) session {
+	t.Helper()
+	id := d.sessions.Add(1)
+	do := func(op op, records []batch.Record) ([]batch.Record, error) {
+		return d.call(request{id, op, config, records})
+	}
+	if _, err := do(kind, nil); err != nil {
+		t.Fatalf("open %s %s: %v", config.ClientID, kind, err)
+	}
+	return do
 }
 
 func (d *driver) call(req request) ([]batch.Record, error) {

@@ -135,6 +135,9 @@ func (s franzSession) poll(ctx context.Context) ([]batch.Record, error) {
 	var records []batch.Record
 	for r := range fetches.RecordsAll() {
 		record := batch.Record{Offset: r.Offset, Timestamp: r.Timestamp.UnixMilli(), Key: r.Key, Value: r.Value}
+		if r.Timestamp.IsZero() {
+			record.Timestamp = batch.NoTimestamp
+		}
 		for _, h := range r.Headers {
 			record.Headers = append(record.Headers, batch.Header(h))
 		}

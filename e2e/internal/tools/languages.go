@@ -54,7 +54,7 @@ func pom(artifacts []string) string {
 }
 
 // Python returns a command that runs a script with pip requirements installed.
-func Python(t testing.TB, requirements []string, script string) *exec.Cmd {
+func Python(t testing.TB, requirements []string, args ...string) *exec.Cmd {
 	t.Helper()
 	// Debian ships venv's pip apart, and a version manager's shim may lead nowhere.
 	if exec.Command(python, "-c", "import ensurepip").Run() != nil {
@@ -65,7 +65,7 @@ func Python(t testing.TB, requirements []string, script string) *exec.Cmd {
 		install := []string{"-m", "pip", "install", "--quiet", "--only-binary=:all:"}
 		run(t, exec.Command(filepath.Join(dir, "bin", "python"), slices.Concat(install, requirements)...))
 	})
-	return exec.Command(filepath.Join(dir, "bin", "python"), "-B", script)
+	return exec.Command(filepath.Join(dir, "bin", "python"), append([]string{"-B"}, args...)...)
 }
 
 // Node returns a command that runs a script with npm packages installed.
@@ -83,10 +83,10 @@ func Node(t testing.TB, packages []string, script string) *exec.Cmd {
 }
 
 // GoBuild builds the program in dir, static as a release is, and returns its path.
-func GoBuild(t testing.TB, dir string) string {
+func GoBuild(t testing.TB, dir string, flags ...string) string {
 	t.Helper()
 	binary := filepath.Join(t.TempDir(), filepath.Base(dir))
-	cmd := exec.Command("go", "build", "-C", dir, "-o", binary, ".")
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-C", dir, "-o", binary}, flags, []string{"."})...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	run(t, cmd)
 	return binary

@@ -1,0 +1,42 @@
+-- Drives lua-resty-kafka, under the name that Debian gives it. The argument is
+-- its version of Produce. See e2e/internal/client for the protocol.
+local api_version = ...
+local json = require "cjson"
+local kafka = require "nginx.kafka.producer"
+
+local TIMEOUT_MS = 40000
+
+local function open(config)
+    local host, port = config.bootstrap:match("(.+):(%d+)")
+    return kafka:new({ { host = host, port = tonumber(port) } }, {
+        api_version = api_version,
+        partitioner = function() return config.partition end,
+        request_timeout = TIMEOUT_MS,
+        socket_timeout = TIMEOUT_MS,
+    })
+end
+
+-- Returns the first error, if any.
+local function send(producer, topic, records)
+    for _, r in ipairs(records) do
+        local offset, err = producer:send(topic, ngx.decode_base64(r.key), ngx.decode_base64(r.value))
+        if not offset then
+            return err
+        end
+    end
+end
+
+local producers = {}
+for line in io.lines() do
+    local request, err = json.decode(line), nil
+    if request.op == "producer" then
+        producers[request.session] = open(request.config)
+    elseif request.op == "send" then
+        err = send(producers[request.session], request.config.topic, request.records)
+    elseif request.op ~= "flush" and request.op ~= "close" then
+        err = "unknown op " .. request.op
+    end
+    io.write(json.encode({ error = err }), "\n")
+    io.flush()
+end
+os.exit(0)
