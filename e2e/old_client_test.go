@@ -218,3 +218,19 @@ func TestOldClientReadsWhatCurrentOnesWrote(t *testing.T) {
 		wantRecords(t, "consumed", c.Consume(t, config, len(want)), want)
 	})
 }
+
+// After that handshake, the tokens travel with no request header.
+func TestOldClientLogsInWithSaslHandshakeV0(t *testing.T) {
+	t.Parallel()
+	clients := []oldClient{{Client: client.KafkaPythonAs010, format: batch.V1}, {Client: client.Sarama123, format: batch.V0}}
+	forEachOnKafka4(t, clients, func(t *testing.T, c oldClient, cluster *kafka.Cluster) {
+		proxy := kproxy.Start(t, cluster.Broker(1).SASLAddr, "")
+		p, records := cluster.NewPartition(t), c.sample(20)
+		config := client.Config{Bootstrap: proxy.Addr, Topic: p.Topic, Codec: batch.Gzip, User: kafka.Admin, Password: kafka.Admin}
+
+		c.Produce(t, config, records)
+		wantBatches(t, "stored", p.Stored(t), batch.V2, batch.Gzip, records)
+		wantRecords(t, "consumed", c.Consume(t, config, len(records)), records)
+		proxy.AwaitAtLeast(t, "kproxy_requests_total api=SASLHandshake version=0", 2)
+	})
+}

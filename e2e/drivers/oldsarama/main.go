@@ -23,6 +23,7 @@ type request struct {
 
 type config struct {
 	Bootstrap, ClientID, Topic, Codec, Group string
+	User, Password                           string
 	Partition, FetchBytes                    int32
 }
 
@@ -85,6 +86,7 @@ func (c config) connect() (sarama.Client, error) {
 		}
 	}
 	settings.ClientID = c.ClientID
+	settings.Net.SASL.Enable, settings.Net.SASL.User, settings.Net.SASL.Password = c.User != "", c.User, c.Password
 	settings.Metadata.Full = false
 	settings.Producer.Compression = codecs[c.Codec]
 	settings.Producer.Partitioner = sarama.NewManualPartitioner

@@ -22,6 +22,8 @@ class Config(TypedDict):
     readCommitted: bool
     group: str
     fetchBytes: NotRequired[int]
+    user: NotRequired[str]
+    password: NotRequired[str]
 
 
 class Record(NamedTuple):

@@ -11,14 +11,24 @@ from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, serve
 RELEASE = tuple(map(int, sys.argv[1].split("."))) if sys.argv[1:] else None
 
 
+def settings(config: Config) -> dict[str, object]:
+    return {
+        "bootstrap_servers": config["bootstrap"],
+        "client_id": config["clientId"],
+        "api_version": RELEASE,
+        "security_protocol": "SASL_PLAINTEXT" if "user" in config else "PLAINTEXT",
+        "sasl_mechanism": "PLAIN",
+        "sasl_plain_username": config.get("user"),
+        "sasl_plain_password": config.get("password"),
+    }
+
+
 class Producer(Session):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.sent: list[FutureRecordMetadata] = []
         self.producer = kafka.KafkaProducer(
-            bootstrap_servers=config["bootstrap"],
-            client_id=config["clientId"],
-            api_version=RELEASE,
+            **settings(config),
             compression_type=None if config["codec"] == "none" else config["codec"],
             acks="all",
         )
@@ -43,9 +53,7 @@ class Consumer(Session):
         self.thread = ThreadPoolExecutor(1)
         self.polling: Future[list[Record]] | None = None
         self.consumer = kafka.KafkaConsumer(
-            bootstrap_servers=config["bootstrap"],
-            client_id=config["clientId"],
-            api_version=RELEASE,
+            **settings(config),
             group_id=config["group"] or None,
             auto_offset_reset="earliest",
             enable_auto_commit=False,

@@ -44,6 +44,9 @@ type Config struct {
 	GroupProtocol GroupProtocol `json:"groupProtocol"`
 	// FetchBytes is the limit for each partition. Only the old clients take it.
 	FetchBytes int `json:"fetchBytes,omitempty"`
+	// User and Password log in with PLAIN. Only kafka-python and old sarama take them.
+	User     string `json:"user,omitempty"`
+	Password string `json:"password,omitempty"`
 }
 
 // GroupProtocol is a kind of group. Only franz-go and Java have more than Classic.
