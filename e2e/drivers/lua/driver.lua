@@ -28,6 +28,7 @@ end
 
 local producers = {}
 for line in io.lines() do
+    ngx.update_time() -- nginx's clock stood still during the read, and timeouts count from it.
     local request, err = json.decode(line), nil
     if request.op == "producer" then
         producers[request.session] = open(request.config)
