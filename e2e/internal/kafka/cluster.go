@@ -14,6 +14,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -196,17 +197,34 @@ func (c *Cluster) settings(b *Broker, logDir string) map[string]string {
 func (c *Cluster) awaitBrokers(t testing.TB) {
 	t.Helper()
 	for _, b := range c.Brokers {
+		b.awaitListening(t)
 		b.process.WaitFor(t, func() error {
-			probe, err := net.Dial("tcp", b.Addr.String())
-			if err != nil {
-				return err
-			}
-			probe.Close()
 			if known := len(ask[*kmsg.MetadataResponse](t, b, MetadataRequest(9)).Brokers); known != len(c.Brokers) {
 				return fmt.Errorf("broker %d knows %d brokers of %d", b.ID, known, len(c.Brokers))
 			}
 			return nil
 		})
+	}
+}
+
+// startPatience is longer than other waits: several JVMs that start at once on
+// two busy cores can take over a minute.
+const startPatience = 4 * suite.Patience
+
+func (b *Broker) awaitListening(t testing.TB) {
+	t.Helper()
+	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
+		probe, err := net.Dial("tcp", b.Addr.String())
+		if err == nil {
+			probe.Close()
+			return
+		}
+		if exit := b.process.Exited(); exit != nil {
+			t.Fatal(exit)
+		}
+		if time.Since(start) > startPatience {
+			t.Fatalf("after %v: %v", startPatience, err)
+		}
 	}
 }
 

@@ -24,9 +24,10 @@ var testSettings = map[string]string{
 	"log.cleaner.backoff.ms":                   "200",
 	"replica.fetch.backoff.ms":                 "100",
 
-	// A busy machine must not get a broker fenced.
-	"broker.session.timeout.ms":    "60000",
-	"broker.heartbeat.interval.ms": "500",
+	// A busy machine must not get a broker fenced, or make it give up on a controller that is starting.
+	"initial.broker.registration.timeout.ms": "240000",
+	"broker.session.timeout.ms":              "60000",
+	"broker.heartbeat.interval.ms":           "500",
 
 	"log.cleaner.dedupe.buffer.size": "4194304",
 	"log.index.size.max.bytes":       "262144",
