@@ -152,7 +152,8 @@ func TestBadMessageSetsAreRefusedWhole(t *testing.T) {
 
 func TestRefusedOldProduceAgreesWithKafka39(t *testing.T) {
 	t.Parallel()
-	wantSameAsKafka39(t, func(_ *testing.T, x *play) {
+	wantSameAsKafka39(t, func(t *testing.T, x *play) {
+		x.cluster.NewGroup(t) // The internal topic must exist.
 		p := x.topic(kafka.TopicSpec{Settings: map[string]string{
 			"max.message.bytes": "2000", "cleanup.policy": "compact", "message.timestamp.before.max.ms": "86400000",
 		}})[0]
