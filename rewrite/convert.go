@@ -30,6 +30,8 @@ type conversion struct {
 	// cut is true if out lacks the unit's last records.
 	cut  bool
 	lost Shortfall
+	// apart is how many bytes, from this unit on, have proved not worth merging.
+	apart int
 }
 
 func (w *worker) convert(c *conversion) error {

@@ -74,7 +74,8 @@ func (p *partition) scan(dir direction) (busy bool) {
 		if err != nil {
 			return p.Policy.Target != Target{} || !p.Policy.Peer.readsAll() || busy
 		}
-		busy = busy || !p.Policy.plan(b, dir).idle()
+		mayMerge := dir == fetch && p.Policy.Target.Merge != MergeNone && len(rest) < len(p.Records)
+		busy = busy || mayMerge || !p.Policy.plan(b, dir).idle()
 		rest = rest[len(b):]
 	}
 	return busy
@@ -83,9 +84,12 @@ func (p *partition) scan(dir direction) (busy bool) {
 func (f *frame) split() {
 	f.jobs = make([]job, 0, len(f.parts))
 	for i := range f.parts {
-		p := &f.parts[i]
+		p, size := &f.parts[i], spanBytes
+		if p.Policy.Target.Merge != MergeNone {
+			size = mergeSpanBytes
+		}
 		for turn, rest := 0, p.whole; len(rest) > 0; turn++ {
-			span := record.Prefix(rest, spanBytes)
+			span := record.Prefix(rest, size)
 			if len(span) == 0 || f.dir == produce {
 				span = rest
 			}

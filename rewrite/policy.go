@@ -37,6 +37,8 @@ type Target struct {
 	Level int
 	// Format is AnyFormat to keep each batch's own.
 	Format Format
+	// Merge is for Fetch only: idempotence depends on a produced batch's boundaries.
+	Merge Merge
 }
 
 // Peer is what the receiver can read. Meeting it is required: a batch that

@@ -1,4 +1,4 @@
-// Package rewrite changes the codec and format of Kafka record batches without
+// Package rewrite recompresses, converts and merges Kafka record batches without
 // changing the records. It works on the records fields of one request or
 // reply, and knows nothing of sockets or of the messages around them.
 //

@@ -51,11 +51,25 @@ func (o *outcome) fits(r room) bool {
 // a required rewrite that fails. The error is Memory's.
 func (w *worker) runSpan(span []byte, part *Partition, r room) (outcome, error) {
 	o := outcome{taken: span[:0]}
+	mergeFrom := 0
+	if part.Policy.Target.Merge == MergeNone || w.dir == produce || r.requiredOnly {
+		mergeFrom = len(span)
+	}
 	for len(o.taken) < len(span) && !o.full {
 		if o.units > 0 {
 			r.first, r.cutTo = r.all-len(o.output()), 0
 		}
-		c, err := w.step(span[len(o.taken):], part, r)
+		var c conversion
+		var err error
+		rest := span[len(o.taken):]
+		if len(o.taken) >= mergeFrom {
+			c, err = w.merge(rest, part)
+			mergeFrom = len(o.taken) + c.apart
+		}
+		if err == nil && c.bytes == nil {
+			o.add(&c.lost)
+			c, err = w.step(rest, part, r)
+		}
 		if err != nil {
 			if isMemoryError(err) {
 				return o, err

@@ -43,10 +43,8 @@ func (u *unit) admits(m record.Batch) bool {
 		return false
 	case m.LogAppendTime() != u.first.LogAppendTime() || m.LogAppendTime() && t != base:
 		return false
-	case (t < 0) != (base < 0) || t-base > math.MaxInt32 || t-base < math.MinInt32:
-		return false // sarama mishandles a negative base, and old franz-go a wide delta
 	default:
-		return m.Verify() == nil
+		return record.SharesBase(base, t) && m.Verify() == nil
 	}
 }
 

@@ -16,6 +16,7 @@ type worker struct {
 	dir direction
 
 	raw    []byte // a batch's records, decompressed
+	merged []byte // the records of several batches
 	staged []byte // the same records in another format
 	built  []byte // the finished batch
 	work   []Work
@@ -23,6 +24,7 @@ type worker struct {
 
 func (w *worker) close() {
 	release(w.mem, &w.raw)
+	release(w.mem, &w.merged)
 	release(w.mem, &w.staged)
 	release(w.mem, &w.built)
 }

@@ -27,12 +27,14 @@ const (
 
 // Byte positions in format v2.
 const (
+	leaderEpochAt     = 12
 	crcAt             = 17
 	attributesAt      = 21 // an int16 whose high byte is unused
 	lastOffsetDeltaAt = 23
 	baseTimestampAt   = 27
 	maxTimestampAt    = 35
 	producerIDAt      = 43
+	sequenceAt        = 53
 	countAt           = 57
 
 	// HeaderLen is the size of a v2 batch without its records.

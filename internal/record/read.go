@@ -14,6 +14,10 @@ type Record struct {
 	Key, Value    []byte
 	// Headers is how many the record has. No conversion can carry them.
 	Headers int
+
+	// A v2 record's attributes, and its bytes from the key on, for Merger.
+	attributes byte
+	body       []byte
 }
 
 // Reader walks the records of one batch, or of a run of plain messages,
@@ -103,12 +107,17 @@ func (r *Reader) record(rec *Record) error {
 	all := fields{data: r.data}
 	f := fields{data: all.bytes(all.varint())}
 	r.data = all.data
-	r.left--
+	if r.left--; r.left < 0 {
+		return fmt.Errorf("the batch holds more than the %d records that it declares", r.outer.Count())
+	}
 
 	rec.LogAppendTime = false
-	f.bytes(1) // attributes, which no broker uses
+	if attributes := f.bytes(1); attributes != nil {
+		rec.attributes = attributes[0]
+	}
 	rec.Timestamp = int64(be.Uint64(r.outer[baseTimestampAt:])) + f.varlong()
 	rec.Offset = r.outer.Offset() + int64(f.varint())
+	rec.body = f.data
 	rec.Key = f.bytes(f.varint())
 	rec.Value = f.bytes(f.varint())
 	rec.Headers = f.varint()

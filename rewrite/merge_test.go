@@ -1,0 +1,242 @@
+package rewrite_test
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/codec"
+	"kproxy/internal/batchtest"
+	"kproxy/rewrite"
+)
+
+func merging(c codec.Codec, m rewrite.Merge) rewrite.Policy {
+	return rewrite.Policy{Target: rewrite.Target{Recompress: true, Codec: c, Merge: m}}
+}
+
+type abortedRange struct{ producer, first, marker int64 }
+
+// transactionalLog interleaves plain, idempotent and transactional producers,
+// across leader epochs, timestamp types and compaction.
+func transactionalLog(rng *rand.Rand, n int) (log [][]byte, aborted []abortedRange) {
+	var next, producer int64
+	var epoch int32
+	appendTime := false
+	open := map[int64]int64{}
+	for range n {
+		switch rng.IntN(24) {
+		case 0:
+			epoch++
+		case 1:
+			appendTime = !appendTime
+		case 2, 3, 4, 5, 6, 7:
+			producer = rng.Int64N(5) - 1 // -1 is plain, 0 and 1 idempotent, 2 and 3 transactional
+		case 8:
+			next += rng.Int64N(3) // whole batches compacted away
+		}
+		if first, ok := open[producer]; ok && rng.IntN(4) == 0 {
+			if rng.IntN(2) == 0 {
+				aborted = append(aborted, abortedRange{producer, first, next})
+			}
+			log, next = append(log, batchtest.Marker(next, producer)), next+1
+			delete(open, producer)
+			continue
+		}
+		base := next
+		records := batchtest.Text(base, 1+rng.IntN(3))
+		next += int64(len(records))
+		for i := range records {
+			records[i].Headers = []kmsg.Header{{Key: "h", Value: randomBytes(rng)}}[:rng.IntN(2)]
+			records[i].Timestamp = []int64{-1, 1e9, 1e12 - rng.Int64N(1e6)}[min(rng.IntN(40), 2)]
+		}
+		records = slices.DeleteFunc(records, func(batchtest.Record) bool { return rng.IntN(8) == 0 })
+		if _, ok := open[producer]; !ok && producer >= 2 {
+			open[producer] = base
+		}
+		c := batchtest.Codecs[rng.IntN(5)*min(len(records), 1)]
+		log = append(log, batchtest.V2(c, records, func(b *kmsg.RecordBatch) {
+			b.FirstOffset, b.LastOffsetDelta, b.PartitionLeaderEpoch, b.ProducerID = base, int32(next-1-base), epoch, producer
+			if producer >= 0 {
+				b.ProducerEpoch, b.FirstSequence = int16(base/100), int32(base)
+			}
+			if producer >= 2 {
+				b.Attributes |= batchtest.Transactional
+			}
+			if appendTime {
+				b.Attributes, b.MaxTimestamp = b.Attributes|batchtest.LogAppendTime, 2e12+base/10
+			} else if rng.IntN(10) == 0 {
+				b.Attributes, b.FirstTimestamp = b.Attributes|batchtest.DeleteHorizon, 3e12
+			}
+		}))
+	}
+	return log, aborted
+}
+
+// consume returns all that a consumer shows of set, and its position after it.
+// Clients differ in which of a batch's offsets they hold against an aborted range.
+func consume(t *testing.T, set []byte, from int64, aborted []abortedRange, byLastOffset, withProducer bool) (seen []string) {
+	for _, b := range batchtest.Batches(t, set) {
+		h, at := b.Header, b.Header.FirstOffset
+		if byLastOffset {
+			at = lastOffset(b)
+		}
+		hidden := h.Attributes&batchtest.Control != 0 || h.Attributes&batchtest.Transactional != 0 &&
+			slices.ContainsFunc(aborted, func(a abortedRange) bool {
+				return a.producer == h.ProducerID && a.first <= at && h.FirstOffset < a.marker
+			})
+		if !withProducer && h.Attributes&batchtest.Transactional == 0 {
+			h.ProducerID, h.ProducerEpoch = 0, 0
+		}
+		for _, r := range b.Records {
+			if r.Offset >= from && !hidden {
+				seen = append(seen, fmt.Sprint(r, h.PartitionLeaderEpoch, h.ProducerID, h.ProducerEpoch, h.Attributes&batchtest.Transactional))
+			}
+		}
+		from = max(from, lastOffset(b)+1)
+	}
+	return append(seen, fmt.Sprint("next ", from))
+}
+
+func TestMergedEqualsUnmergedFromEveryOffset(t *testing.T) {
+	before, after := 0, 0
+	for seed := range uint64(8) {
+		log, aborted := transactionalLog(rand.New(rand.NewPCG(seed, 4)), 40)
+		mode := []rewrite.Merge{rewrite.MergeAll, rewrite.MergeSameProducer}[seed%2]
+		policy := merging(batchtest.Codecs[1+seed/2], mode)
+		policy.Target.Recompress = seed != 2
+		offset := int64(0)
+		for i := range log {
+			direct := slices.Concat(log[i:]...)
+			res, tally := fetch(t, direct, policy)
+			for _, b := range tally.Out {
+				after += b.Count
+			}
+			before += len(log) - i
+			for ; offset <= lastOffset(batchtest.Batches(t, log[i])[0]); offset++ {
+				for level, hidden := range [][]abortedRange{nil, aborted, aborted} {
+					want := consume(t, direct, offset, hidden, level == 2, mode == rewrite.MergeSameProducer)
+					if got := consume(t, res.Records, offset, hidden, level == 2, mode == rewrite.MergeSameProducer); !slices.Equal(got, want) {
+						t.Fatalf("seed %d, offset %d, reader %d:\ngot  %.2000s\nwant %.2000s", seed, offset, level, got, want)
+					}
+				}
+			}
+		}
+	}
+	if after > before*9/10 {
+		t.Errorf("%d batches became %d, so little was merged", before, after)
+	}
+}
+
+func TestOldConsumersGetMergedBatchesToo(t *testing.T) {
+	for seed := range uint64(20) {
+		log, _ := transactionalLog(rand.New(rand.NewPCG(seed, 5)), 40)
+		set, magic := slices.Concat(log...), int8(seed%2)
+		policy := merging(codec.Gzip, rewrite.MergeAll)
+		policy.Peer.MaxFormat = format(magic)
+		res := run(t, rewriter.Fetch, noLimit, rewrite.Partition{Records: set, Policy: policy, Offset: 2}).Results[0]
+		want := slices.DeleteFunc(batchtest.Records(t, set), func(r batchtest.Record) bool { return r.Offset < 2 })
+		batchtest.Equal(t, batchtest.Records(t, res.Records), batchtest.InFormat(magic, want))
+	}
+	policy := merging(codec.Snappy, rewrite.MergeAll)
+	policy.Peer = onlyV0
+	res, _ := fetch(t, textLog(codec.None, 100, 1), policy)
+	if n := len(batchtest.Batches(t, res.Records)); n != 1 {
+		t.Errorf("100 batches became %d", n)
+	}
+}
+
+func TestWhatEndsAMergedBatch(t *testing.T) {
+	type edit = func(*kmsg.RecordBatch)
+	none := func(*kmsg.RecordBatch) {}
+	transactional := func(b *kmsg.RecordBatch) { b.ProducerID, b.Attributes = 1, batchtest.Transactional }
+	appendTime := func(b *kmsg.RecordBatch) { b.Attributes, b.MaxTimestamp = batchtest.LogAppendTime, 5 }
+	for name, c := range map[string]struct {
+		both, second edit
+		gap, time    int64
+		all, same    int
+	}{
+		"nothing":                {both: idempotent, second: none, gap: 5, all: 1, same: 1},
+		"another producer":       {both: idempotent, second: func(b *kmsg.RecordBatch) { b.ProducerID++ }, all: 1, same: 2},
+		"another producer epoch": {both: idempotent, second: func(b *kmsg.RecordBatch) { b.ProducerEpoch++ }, all: 1, same: 2},
+		"another leader epoch":   {both: none, second: func(b *kmsg.RecordBatch) { b.PartitionLeaderEpoch++ }, all: 2, same: 2},
+		"one transaction":        {both: transactional, second: none, all: 1, same: 1},
+		"room for a marker":      {both: transactional, second: none, gap: 1, all: 2, same: 2},
+		"one append time":        {both: appendTime, second: none, all: 1, same: 1},
+		"another append time":    {both: appendTime, second: func(b *kmsg.RecordBatch) { b.MaxTimestamp++ }, all: 2, same: 2},
+		"no timestamp":           {both: none, second: none, time: -1, all: 2, same: 2},
+		"a month later":          {both: none, second: none, time: 1_703_000_000_000, all: 2, same: 2},
+		"offsets far apart":      {both: none, second: none, gap: 1 << 31, all: 2, same: 2},
+		"a wrong count":          {both: none, second: func(b *kmsg.RecordBatch) { b.NumRecords++ }, all: 2, same: 2},
+	} {
+		second := batchtest.Text(1+c.gap, 1)
+		second[0].Timestamp = cmp.Or(c.time, 1_700_000_000_001)
+		set := slices.Concat(batchtest.V2(codec.None, batchtest.Text(0, 1), c.both), batchtest.V2(codec.None, second, c.both, c.second))
+		for mode, want := range map[rewrite.Merge]int{rewrite.MergeAll: c.all, rewrite.MergeSameProducer: c.same} {
+			if _, tally := fetch(t, set, rewrite.Policy{Target: rewrite.Target{Merge: mode}}); tally.Out[0].Count != want {
+				t.Errorf("%s, merge %v: %d batches, want %d", name, mode, tally.Out[0].Count, want)
+			}
+		}
+	}
+}
+
+func TestADamagedBatchIsNeverMerged(t *testing.T) {
+	good, bad := textLog(codec.None, 5, 1), batchtest.Damaged(batchtest.V2(codec.None, batchtest.Text(5, 1)))
+	tail := slices.Concat(batchtest.V2(codec.None, batchtest.Text(6, 1)), batchtest.V2(codec.None, batchtest.Text(7, 1)))
+	for _, policy := range []rewrite.Policy{{Target: rewrite.Target{Merge: rewrite.MergeAll}}, merging(codec.Zstd, rewrite.MergeAll)} {
+		res, tally := fetch(t, slices.Concat(good, bad, tail), policy)
+		before, after, found := bytes.Cut(res.Records, bad)
+		if !found || len(batchtest.Batches(t, before)) != 1 || len(batchtest.Batches(t, after)) != 1 || tally.Skipped(rewrite.Damaged) != 1 {
+			t.Errorf("passed: %v, tally %+v", found, tally)
+		}
+	}
+}
+
+func TestMergingThatWouldNotShrinkIsNotDone(t *testing.T) {
+	res, tally := fetch(t, textLog(codec.Zstd, 50, 50), merging(codec.None, rewrite.MergeAll))
+	if n := len(batchtest.Batches(t, res.Records)); n != 50 || tally.Work[0].RawBytes > 2*len(res.Records) {
+		t.Errorf("%d batches, for %d bytes of work on %d", n, tally.Work[0].RawBytes, len(res.Records))
+	}
+}
+
+func TestMergedBatchesStayModest(t *testing.T) {
+	res, _ := fetch(t, textLog(codec.Gzip, 400, 100), merging(codec.Zstd, rewrite.MergeAll))
+	batches := batchtest.Batches(t, res.Records)
+	for _, b := range batches {
+		if raw, _ := codec.Zstd.Decompress(nil, b.Header.Records, 1<<30); len(raw) > 1<<20 || len(batches) > 6 {
+			t.Fatalf("one of %d batches holds %d bytes", len(batches), len(raw))
+		}
+	}
+	batchtest.Equal(t, batchtest.Records(t, res.Records), batchtest.Text(0, 40_000))
+}
+
+func TestProducedBatchesAreNeverMerged(t *testing.T) {
+	if res, _ := produce(t, textLog(codec.None, 5, 1), rewrite.Policy{Target: rewrite.Target{Merge: rewrite.MergeAll}}); res.Changed {
+		t.Error("they were")
+	}
+}
+
+// BenchmarkMerge merges a fetch of one-record batches into zstd 1. Run it with
+// -cpu 1 for the speed of one core.
+func BenchmarkMerge(b *testing.B) {
+	var set []byte
+	for _, r := range benchRecords(b, 1<<20) {
+		if batch := batchtest.V2(codec.None, []batchtest.Record{r}); len(set)+len(batch) <= 1<<20 {
+			set = append(set, batch...)
+		}
+	}
+	part := rewrite.Partition{Records: set, Policy: merging(codec.Zstd, rewrite.MergeAll)}
+	part.Policy.Target.Level = 1
+	r := rewrite.New(rewrite.Limits{})
+	merge := caller(b, r.Fetch, part)
+	b.SetBytes(int64(len(set)))
+	b.ReportAllocs()
+	for b.Loop() {
+		merge()
+	}
+	b.ReportMetric(float64(len(set))/float64(run(b, r.Fetch, noLimit, part).Results[0].Out), "x-smaller")
+}
