@@ -1,5 +1,6 @@
-# Measure codecs on your own data: give similar topics a codec each, then compare
-# kproxy_topic_bytes_total and kproxy_codec_cpu_seconds_total on /metrics.
+# Measure codecs on your own data, without changing a byte. With no rules,
+# kproxy_estimate_bytes_total and kproxy_estimate_cpu_seconds_total on /metrics
+# show what each codec would do to a sample of the traffic.
 upstream:
   bootstrap: 127.0.0.1:9092
 
@@ -7,12 +8,5 @@ admin:
   address: 127.0.0.1:9190
 
 metrics:
+  estimate: true
   max_topics: 500
-
-rules:
-  - topics: [clicks-eu]
-    produce: {codec: lz4}
-  - topics: [clicks-us]
-    produce: {codec: zstd, level: 1}
-  - topics: [clicks-asia]
-    produce: {codec: zstd, level: 7}

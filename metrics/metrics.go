@@ -29,6 +29,8 @@ type Metrics struct {
 	requests, network                   *prometheus.CounterVec
 	closed, upstreamErrors              *prometheus.CounterVec
 	connections, rewriteEnabled         prometheus.Gauge
+	estimateBytes, estimateCPU          *prometheus.CounterVec
+	auto                                atomic.Pointer[func() (level, resting int)]
 	clientWriteWait                     prometheus.Counter
 	memory                              atomic.Pointer[func() Memory]
 
@@ -68,6 +70,8 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		skipped:         counter("rewrite_skipped_total", "Batches whose optional rewrite could not be done.", "direction", "reason"),
 		failed:          counter("rewrite_errors_total", "Partitions answered with an error because a required rewrite failed.", "direction", "reason"),
 		losses:          counter("conversion_losses_total", "Records that lost what an old format cannot hold.", "direction", "what"),
+		estimateBytes:   counter("estimate_bytes_total", "What each codec would make of a sample; codec=\"current\" is the sample as it came.", "direction", "codec", "level"),
+		estimateCPU:     counter("estimate_cpu_seconds_total", "CPU time that each codec takes to compress that sample.", "direction", "codec", "level"),
 		requests:        counter("requests_total", "Requests from clients.", "api", "version", "translated"),
 		network:         counter("network_bytes_total", "Bytes on relayed connections.", "peer", "flow"),
 		closed:          counter("connections_closed_total", "Client connections that have ended.", "reason"),
@@ -93,6 +97,11 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		func() float64 { return float64(memory().Limit) })
 	f.NewCounterFunc(prometheus.CounterOpts{Name: "memory_wait_seconds_total", Help: "Time that frames have waited for memory."},
 		func() float64 { return memory().Waited.Seconds() })
+	m.WatchAuto(func() (level, resting int) { return 0, 0 })
+	f.NewGaugeFunc(prometheus.GaugeOpts{Name: "auto_level", Help: "The zstd level that codec auto uses now; 0 if batches go on as they came."},
+		func() float64 { level, _ := (*m.auto.Load())(); return float64(level) })
+	f.NewGaugeFunc(prometheus.GaugeOpts{Name: "auto_resting_topics", Help: "Topics that codec auto leaves alone because they did not shrink."},
+		func() float64 { _, resting := (*m.auto.Load())(); return float64(resting) })
 	f.NewGauge(prometheus.GaugeOpts{
 		Name: "build_info", Help: "Always 1; the labels name the build.",
 		ConstLabels: prometheus.Labels{"version": o.Version, "goversion": runtime.Version()},

@@ -40,13 +40,33 @@ type CodecWork struct {
 
 // AddCodecWork counts calls to a codec.
 func (m *Metrics) AddCodecWork(d Direction, w CodecWork) {
-	level := ""
-	if w.Level != 0 {
-		level = strconv.Itoa(w.Level)
-	}
+	level := levelLabel(w.Level)
 	m.codecCPU.WithLabelValues(w.Codec, level, w.Op, string(d)).Add(w.CPU.Seconds())
 	m.codecRaw.WithLabelValues(w.Codec, level, w.Op, string(d)).Add(float64(w.RawBytes))
 	m.codecCompressed.WithLabelValues(w.Codec, level, w.Op, string(d)).Add(float64(w.CompressedBytes))
+}
+
+func levelLabel(level int) string {
+	if level == 0 {
+		return ""
+	}
+	return strconv.Itoa(level)
+}
+
+// Estimate is what one codec made of a sample.
+type Estimate struct {
+	Codec string
+	Level int
+	Bytes int
+	CPU   time.Duration
+}
+
+// AddEstimates counts the estimates for one sample.
+func (m *Metrics) AddEstimates(d Direction, estimates []Estimate) {
+	for _, e := range estimates {
+		m.estimateBytes.WithLabelValues(string(d), e.Codec, levelLabel(e.Level)).Add(float64(e.Bytes))
+		m.estimateCPU.WithLabelValues(string(d), e.Codec, levelLabel(e.Level)).Add(e.CPU.Seconds())
+	}
 }
 
 // AddBatches counts delivered batches.
@@ -140,6 +160,9 @@ func (m *Metrics) SetRewriteEnabled(on bool) {
 		m.rewriteEnabled.Set(0)
 	}
 }
+
+// WatchAuto makes each scrape call read for the state of codec auto.
+func (m *Metrics) WatchAuto(read func() (level, resting int)) { m.auto.Store(&read) }
 
 // WatchMemory makes each scrape call read.
 func (m *Metrics) WatchMemory(read func() Memory) { m.memory.Store(&read) }

@@ -23,7 +23,9 @@ type Options struct {
 	RequiredOnly bool
 	// AlwaysTranslate treats every broker as Kafka 4, to rehearse that upgrade.
 	AlwaysTranslate bool
-	Limits          Limits
+	// Estimate samples the traffic for the estimate_* series.
+	Estimate bool
+	Limits   Limits
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 	// Metrics may be nil.
@@ -35,6 +37,10 @@ type Rule = rules.Rule
 
 // FetchRule is a Rule's section for consumers.
 type FetchRule = rules.Fetch
+
+// AutoLevel, as the Level of a rule's Target with zstd, picks the strongest level
+// that keeps within Limits.CodecCores, or else leaves batches as they came.
+const AutoLevel = rules.AutoLevel
 
 // Mode says how a broker's address becomes one of kproxy's.
 type Mode string
@@ -76,6 +82,9 @@ type Limits struct {
 	MaxConnections       int
 	// StallTimeout is how long one frame may stay blocked on its client.
 	StallTimeout time.Duration
+	// CodecCores is the CPU that AutoLevel keeps all codec work within. It defaults
+	// to half of GOMAXPROCS, and is zero in DefaultLimits.
+	CodecCores float64
 }
 
 // DefaultLimits returns the limits that zero fields stand for.
@@ -99,6 +108,7 @@ func (l Limits) withDefaults() Limits {
 		MaxDecompressedBytes: cmp.Or(l.MaxDecompressedBytes, d.MaxDecompressedBytes),
 		MaxConnections:       cmp.Or(l.MaxConnections, d.MaxConnections),
 		StallTimeout:         cmp.Or(l.StallTimeout, d.StallTimeout),
+		CodecCores:           cmp.Or(l.CodecCores, float64(runtime.GOMAXPROCS(0))/2),
 	}
 }
 

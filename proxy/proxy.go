@@ -14,8 +14,10 @@ import (
 	"sync"
 	"time"
 
+	"kproxy/internal/auto"
 	"kproxy/internal/budget"
 	"kproxy/internal/clients"
+	"kproxy/internal/estimate"
 	"kproxy/internal/exchange"
 	"kproxy/internal/rules"
 	"kproxy/metrics"
@@ -66,6 +68,9 @@ func Start(o Options) (*Proxy, error) {
 	p.serve(listener, func() []string { return bootstrap })
 	p.chores.Go(func() { router.discover(bootstrap) })
 	p.chores.Go(p.closeStalledReaders)
+	if e := p.exchanges.Estimator; e != nil {
+		p.chores.Go(func() { e.Run(p.stopping) })
+	}
 	return p, nil
 }
 
@@ -116,6 +121,14 @@ func newProxy(o Options) *Proxy {
 	}
 	if o.RequiredOnly {
 		p.exchanges.Rules = p.exchanges.Rules.RequiredOnly()
+	}
+	if p.exchanges.Rules.UsesAuto() {
+		controller := auto.New(limits.CodecCores, time.Now())
+		p.exchanges.Auto = controller
+		p.metrics.WatchAuto(func() (level, resting int) { return controller.State(time.Now()) })
+	}
+	if o.Estimate {
+		p.exchanges.Estimator = estimate.New(p.metrics)
 	}
 
 	startSeries(p.metrics)

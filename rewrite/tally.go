@@ -16,6 +16,14 @@ type Tally struct {
 	Shortfall
 }
 
+// CPU returns the time of all the Work.
+func (t *Tally) CPU() (sum time.Duration) {
+	for _, w := range t.Work {
+		sum += w.CPU
+	}
+	return sum
+}
+
 // Batches counts the batches of one format and codec. A plain v0 or v1 message
 // is a batch of its own.
 type Batches struct {

@@ -58,9 +58,10 @@ func (l Log) NewLogger(w io.Writer) *slog.Logger {
 func defaults() *Config {
 	return &Config{
 		Proxy: proxy.Options{
-			Listen:  "127.0.0.1:9192",
-			Routing: proxy.Routing{Mode: proxy.Ports},
-			Limits:  proxy.DefaultLimits(),
+			Listen:   "127.0.0.1:9192",
+			Routing:  proxy.Routing{Mode: proxy.Ports},
+			Limits:   proxy.DefaultLimits(),
+			Estimate: true,
 		},
 		AdminAddress: "127.0.0.1:9190",
 		MaxTopics:    200,

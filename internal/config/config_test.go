@@ -63,8 +63,10 @@ limits:
   max_decompressed_bytes: 4Ki
   max_connections: 5
   stall_timeout: 200ms
+  codec_cores: 250m
 metrics:
   max_topics: 0
+  estimate: off
 shutdown:
   delay: 2s
   drain: 0
@@ -94,7 +96,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 			}},
 			Limits: proxy.Limits{
 				Memory: 1 << 20, MaxFrameBytes: 2e6, MaxBatchBytes: 3000, MaxDecompressedBytes: 4096,
-				MaxConnections: 5, StallTimeout: 200 * time.Millisecond,
+				MaxConnections: 5, StallTimeout: 200 * time.Millisecond, CodecCores: 0.25,
 			},
 		},
 		AdminAddress: ":7002",
@@ -105,6 +107,10 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 
 func TestRuleSections(t *testing.T) {
 	for text, want := range map[string]proxy.Rule{
+		"produce: {codec: Auto}": {Produce: &rewrite.Target{Recompress: true, Codec: codec.Zstd, Level: proxy.AutoLevel}},
+		"fetch: {merge: same_producer, min_bytes: 1Ki, max_wait: 1s}": {
+			Fetch: &proxy.FetchRule{Target: rewrite.Target{Merge: rewrite.MergeSameProducer}, MinBytes: 1024, MaxWait: time.Second},
+		},
 		"produce: {}":                       {Produce: &rewrite.Target{}},
 		"produce:":                          {Produce: &rewrite.Target{}},
 		"produce: {codec: keep}":            {Produce: &rewrite.Target{}},

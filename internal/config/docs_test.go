@@ -57,14 +57,15 @@ func TestDocsExamplesAreValid(t *testing.T) {
 
 func TestShippedFilesDoWhatTheySay(t *testing.T) {
 	want := map[string]string{
-		"minimal.yaml":         "listen    127.0.0.1:9192, routing mode ports",
-		"old-clients.yaml":     `clients ["appliance-*"], produce as lz4`,
-		"save-bytes.yaml":      `topics ["encrypted-*"], produce unchanged` + "\n  rule 2    produce as zstd\n",
-		"zstd-migration.yaml":  `clients ["billing-*"], fetch unchanged, accept [none gzip snappy]`,
-		"compare-codecs.yaml":  `topics ["clicks-asia"], produce as zstd level 7`,
-		"routing-ports.yaml":   "0.0.0.0:9192, routing mode ports",
-		"routing-sidecar.yaml": "0.0.0.0:9192, routing mode sidecar",
-		"routing-direct.yaml":  "0.0.0.0:9092, routing mode direct",
+		"merge-small-batches.yaml": "fetch as zstd merging all, waiting up to 100ms for 65536 bytes",
+		"minimal.yaml":             "listen    127.0.0.1:9192, routing mode ports",
+		"old-clients.yaml":         `clients ["appliance-*"], produce as lz4`,
+		"save-bytes.yaml":          `topics ["encrypted-*"], produce unchanged` + "\n  rule 2    produce as zstd\n",
+		"zstd-migration.yaml":      `clients ["billing-*"], fetch unchanged, accept [none gzip snappy]`,
+		"compare-codecs.yaml":      "admin     127.0.0.1:9190\n  memory",
+		"routing-ports.yaml":       "0.0.0.0:9192, routing mode ports",
+		"routing-sidecar.yaml":     "0.0.0.0:9192, routing mode sidecar",
+		"routing-direct.yaml":      "0.0.0.0:9092, routing mode direct",
 	}
 	files, err := filepath.Glob("../../configs/*.yaml")
 	if err != nil || len(files) != len(want) {

@@ -14,8 +14,9 @@ var flagKeys = []struct{ name, path, usage string }{
 	{"listen", "listen.address", "the `ADDR` that clients bootstrap from (default " + defaults().Proxy.Listen + ")"},
 	{"admin", "admin.address", "the `ADDR` of /metrics, /livez and /readyz (default " + defaults().AdminAddress + ")"},
 	{"advertised-host", "routing.advertised_host", "the `HOST` by which clients reach kproxy; needed off loopback"},
-	{"produce-codec", "rules[].produce.codec", "store batches in this `CODEC`: none, gzip, snappy, lz4 or zstd"},
+	{"produce-codec", "rules[].produce.codec", "store batches in this `CODEC`: none, gzip, snappy, lz4, zstd or auto"},
 	{"fetch-codec", "rules[].fetch.codec", "deliver batches in this `CODEC`"},
+	{"fetch-merge", "rules[].fetch.merge", "merge fetched batches, in this `MODE`: none, same_producer or all"},
 }
 
 // Flags is a configuration given on the command line. It builds the document

@@ -39,7 +39,9 @@ func (c *Config) keys() []key {
 		{"limits.max_decompressed_bytes", scalar(&limits.MaxDecompressedBytes, size(math.MaxInt32))},
 		{"limits.max_connections", scalar(&limits.MaxConnections, integer(1, math.MaxInt32))},
 		{"limits.stall_timeout", scalar(&limits.StallTimeout, parsePositiveDuration)},
+		{"limits.codec_cores", scalar(&limits.CodecCores, parseCores)},
 		{"metrics.max_topics", scalar(&c.MaxTopics, integer(0, math.MaxInt32))},
+		{"metrics.estimate", scalar(&c.Proxy.Estimate, booleans.parse)},
 		{"shutdown.delay", scalar(&c.Shutdown.Delay, parseDuration)},
 		{"shutdown.drain", scalar(&c.Shutdown.Drain, parseDuration)},
 		{"log.level", scalar(&c.Log.Level, logLevels.parse)},
@@ -60,6 +62,9 @@ func (r *rule) keys() []key {
 		{"rules[].fetch.level", scalar(&r.fetch.level, level)},
 		{"rules[].fetch.format", scalar(&r.fetch.format, formats.parse)},
 		{"rules[].fetch.accept", list(&r.accept, codecs.parse)},
+		{"rules[].fetch.merge", scalar(&r.fetch.merge, merges.parse)},
+		{"rules[].fetch.min_bytes", scalar(&r.minBytes, size(math.MaxInt32))},
+		{"rules[].fetch.max_wait", scalar(&r.maxWait, parsePositiveDuration)},
 	}
 }
 

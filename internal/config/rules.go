@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"gopkg.in/yaml.v3"
 
@@ -16,16 +17,27 @@ type rule struct {
 	topics, clientIDs []string
 	produce, fetch    target
 	accept            []codec.Codec
+	minBytes          int
+	maxWait           time.Duration
 }
 
 type target struct {
 	codec  *codec.Codec // nil keeps each batch's own
 	level  int
 	format rewrite.Format
+	merge  rewrite.Merge
 }
 
 var (
 	codecs, targetCodecs = codecEnums()
+	// autoCodec is told apart from plain zstd by its address.
+	autoCodec = new(codec.Zstd)
+
+	merges = enum[rewrite.Merge]{
+		{"none", rewrite.MergeNone, nil},
+		{"same_producer", rewrite.MergeSameProducer, []string{"same-producer"}},
+		{"all", rewrite.MergeAll, nil},
+	}
 
 	formats = enum[rewrite.Format]{
 		{"keep", rewrite.AnyFormat, nil},
@@ -41,7 +53,7 @@ func codecEnums() (named enum[codec.Codec], targets enum[*codec.Codec]) {
 		named = append(named, choice[codec.Codec]{name: c.String(), value: c})
 		targets = append(targets, choice[*codec.Codec]{name: c.String(), value: new(c)})
 	}
-	return named, targets
+	return named, append(targets, choice[*codec.Codec]{name: "auto", value: autoCodec})
 }
 
 func ruleList(dst *[]proxy.Rule) setter {
@@ -69,8 +81,9 @@ func decodeRule(report *report, n *yaml.Node) proxy.Rule {
 		decoded.Produce = new(r.produce.resolve(d, "rules[].produce"))
 	}
 	if d.given("rules[].fetch") {
-		decoded.Fetch = &proxy.FetchRule{Target: r.fetch.resolve(d, "rules[].fetch"), Accept: r.accept}
+		decoded.Fetch = &proxy.FetchRule{Target: r.fetch.resolve(d, "rules[].fetch"), Accept: r.accept, MinBytes: r.minBytes, MaxWait: r.maxWait}
 		r.checkAccept(d)
+		r.checkGathering(d)
 		if t := decoded.Fetch; t.Recompress && t.Codec == codec.LZ4 && t.Format == rewrite.V0 {
 			d.warn("rules[].fetch.codec", "clients disagree on lz4 in format v0, so they will get the stand-in codec, gzip")
 		}
@@ -98,15 +111,31 @@ func (t target) resolve(d *decoder, section string) rewrite.Target {
 		if hasLevel {
 			d.fail(levelPath, fmt.Sprintf("level %d needs a codec beside it, since each codec has its own scale", t.level))
 		}
-		return rewrite.Target{Format: t.format}
+		return rewrite.Target{Format: t.format, Merge: t.merge}
 	}
-	if err := t.codec.CheckLevel(t.level); hasLevel && err != nil {
+	if t.codec == autoCodec {
+		if t.level = proxy.AutoLevel; hasLevel {
+			d.fail(levelPath, "codec auto picks its own level; remove this, or name codec zstd")
+		}
+	} else if err := t.codec.CheckLevel(t.level); hasLevel && err != nil {
 		d.fail(levelPath, err.Error())
 	}
 	if *t.codec == codec.Zstd && (t.format == rewrite.V0 || t.format == rewrite.V1) {
 		d.fail(formatPath, fmt.Sprintf("%s cannot hold zstd; use format v2 or another codec", t.format))
 	}
-	return rewrite.Target{Recompress: true, Codec: *t.codec, Level: t.level, Format: t.format}
+	return rewrite.Target{Recompress: true, Codec: *t.codec, Level: t.level, Format: t.format, Merge: t.merge}
+}
+
+func (r *rule) checkGathering(d *decoder) {
+	const minBytes, maxWait = "rules[].fetch.min_bytes", "rules[].fetch.max_wait"
+	switch {
+	case d.given(minBytes) && !d.given(maxWait):
+		d.fail(minBytes, "needs max_wait beside it, which bounds the delay")
+	case d.given(maxWait) && !d.given(minBytes):
+		d.fail(maxWait, "needs min_bytes beside it, which says what to wait for")
+	case d.given(minBytes) && d.given("rules[].topics"):
+		d.fail(minBytes, "covers a whole request, so it cannot be in a rule that names topics; choose consumers by client_ids")
+	}
 }
 
 func (r *rule) checkAccept(d *decoder) {

@@ -58,6 +58,9 @@ func describeRule(r proxy.Rule) string {
 		if r.Fetch.Accept != nil {
 			parts = append(parts, "accept "+describeAccept(r.Fetch.Accept))
 		}
+		if r.Fetch.MinBytes > 0 {
+			parts = append(parts, fmt.Sprintf("waiting up to %v for %d bytes", r.Fetch.MaxWait, r.Fetch.MinBytes))
+		}
 	}
 	return strings.Join(parts, ", ")
 }
@@ -67,11 +70,16 @@ func describeTarget(t rewrite.Target) string {
 	if t.Recompress {
 		words = append(words, "as "+t.Codec.String())
 	}
-	if t.Level != 0 {
+	if t.Level == proxy.AutoLevel {
+		words = append(words, "at the level that CPU allows")
+	} else if t.Level != 0 {
 		words = append(words, fmt.Sprint("level ", t.Level))
 	}
 	if t.Format != rewrite.AnyFormat {
 		words = append(words, "in format "+t.Format.String())
+	}
+	if t.Merge != rewrite.MergeNone {
+		words = append(words, "merging "+t.Merge.String())
 	}
 	if len(words) == 0 {
 		return "unchanged"

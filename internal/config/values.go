@@ -79,6 +79,20 @@ func integer[T int | int32](least, most T) parser[T] {
 	}
 }
 
+// parseCores also takes Kubernetes' thousandths, as in 500m.
+func parseCores(text string) (float64, error) {
+	number, unit, ok := parseQuantity(text)
+	switch {
+	case !ok || unit != "" && unit != "m":
+		return 0, fmt.Errorf("%q is not a number of cores; write it as 2, 0.5 or 500m", text)
+	case number < 0:
+		return 0, fmt.Errorf("%q is negative", text)
+	case unit == "m":
+		return number / 1000, nil
+	}
+	return number, nil
+}
+
 // sizeUnits are keyed without their final b.
 var sizeUnits = map[string]float64{
 	"":  1,

@@ -65,16 +65,16 @@ func (x *exchange) deliver(reply received, slots []slot, maxBytes int, run rewri
 	if len(d.slots) == 0 {
 		return d, nil
 	}
-	parts := make([]rewrite.Partition, len(d.slots))
-	for i, s := range d.slots {
-		parts[i] = s.input
-		parts[i].Records = *s.records
+	j := job{dir: metrics.Fetch, parts: make([]rewrite.Partition, 0, len(d.slots))}
+	for _, s := range d.slots {
+		s.input.Records = *s.records
+		x.add(&j, s.name, s.input)
 	}
-	out, err := run(reply.Lease, parts, min(maxBytes, x.maxRecordBytes()))
+	out, err := run(reply.Lease, j.parts, min(maxBytes, x.maxRecordBytes()))
 	if err != nil {
 		return d, err
 	}
-	x.countWork(metrics.Fetch, &out.Tally)
+	x.learn(&j, &out)
 	x.countDelivered(metrics.Fetch, &out.Tally)
 
 	for i, res := range out.Results {

@@ -22,23 +22,24 @@ func carriesBatches(produceVersion int16) bool { return produceVersion >= compat
 
 // rewrite rewrites req's partitions, in order, and settles p.version.
 func (p *production) rewrite(in received, req *kmsg.ProduceRequest, versions compat.Versions) (rewrite.Output, error) {
-	var parts []rewrite.Partition
+	j := &job{dir: metrics.Produce}
 	for _, t := range req.Topics {
-		target := p.rules.Produce(p.topics.name(t.Topic, t.TopicID))
+		name := p.topics.name(t.Topic, t.TopicID)
+		target := p.rules.Produce(name)
 		for _, part := range t.Partitions {
-			parts = append(parts, rewrite.Partition{Records: part.Records, Policy: rewrite.Policy{Target: target}})
+			p.add(j, name, rewrite.Partition{Records: part.Records, Policy: rewrite.Policy{Target: target}})
 		}
 	}
 
-	if other, ok := p.optionalVersion(req, parts, versions); ok {
-		out, err := p.rewriteFor(other, in, parts, versions)
-		if err != nil || p.allFit(parts, out.Results) {
+	if other, ok := p.optionalVersion(req, j.parts, versions); ok {
+		out, err := p.rewriteFor(other, in, j, versions)
+		if err != nil || p.allFit(j.parts, out.Results) {
 			p.version = withZstd(other, &out)
 			return out, err
 		}
 		// Nobody required that, so the request goes in its own formats after all.
 	}
-	out, err := p.rewriteFor(p.version, in, parts, versions)
+	out, err := p.rewriteFor(p.version, in, j, versions)
 	p.version = withZstd(p.version, &out)
 	return out, err
 }
@@ -75,7 +76,7 @@ func (p *production) optionalVersion(req *kmsg.ProduceRequest, parts []rewrite.P
 		req.TransactionID == nil && !slices.ContainsFunc(parts, staysV2)
 }
 
-func (p *production) rewriteFor(version int16, in received, parts []rewrite.Partition, versions compat.Versions) (rewrite.Output, error) {
+func (p *production) rewriteFor(version int16, in received, j *job, versions compat.Versions) (rewrite.Output, error) {
 	peer := rewrite.Peer{MaxFormat: rewrite.V1}
 	switch {
 	case len(versions) == 0 && version < 2:
@@ -86,7 +87,7 @@ func (p *production) rewriteFor(version int16, in received, parts []rewrite.Part
 			peer.Accept = withoutZstd
 		}
 	}
-	parts = slices.Clone(parts)
+	parts := slices.Clone(j.parts)
 	for i := range parts {
 		policy := &parts[i].Policy
 		policy.Peer = peer
@@ -101,7 +102,9 @@ func (p *production) rewriteFor(version int16, in received, parts []rewrite.Part
 		}
 	}
 	out, err := p.Rewriter.Produce(in.Lease, parts, p.maxRecordBytes())
-	p.countWork(metrics.Produce, &out.Tally)
+	if err == nil {
+		p.learn(j, &out)
+	}
 	return out, err
 }
 

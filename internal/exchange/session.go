@@ -8,8 +8,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"kproxy/internal/auto"
 	"kproxy/internal/clients"
 	"kproxy/internal/compat"
+	"kproxy/internal/estimate"
 	"kproxy/internal/rules"
 	"kproxy/internal/wire"
 	"kproxy/metrics"
@@ -24,6 +26,9 @@ type Shared struct {
 	Metrics       *metrics.Metrics
 	MaxFrameBytes int
 	MaxBatchBytes int
+	// Auto must be set if the rules use codec auto. Estimator may be nil.
+	Auto      *auto.Controller
+	Estimator *estimate.Estimator
 	// AlwaysTranslate treats every broker as Kafka 4.
 	AlwaysTranslate bool
 	Clients         clients.Registry
@@ -46,6 +51,8 @@ type Session struct {
 	unresolved  unresolvedIDs
 	jumps       jumps
 	requestTurn uint
+	// smallestLimit is of the partitions that the fetch session has named.
+	smallestLimit int32
 	// brokerRefusedZstd is set once a broker that converts formats itself has
 	// met zstd, which it cannot convert.
 	brokerRefusedZstd bool

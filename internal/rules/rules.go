@@ -2,9 +2,11 @@
 package rules
 
 import (
+	"math"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"kproxy/codec"
 	"kproxy/rewrite"
@@ -25,7 +27,15 @@ type Fetch struct {
 	rewrite.Target
 	// Accept lists the codecs that these consumers can read; nil means all.
 	Accept []codec.Codec
+	// MinBytes makes a broker gather that much for a fetch, for at most MaxWait.
+	// They cover a whole request, so they count only in a rule without Topics.
+	MinBytes int
+	MaxWait  time.Duration
 }
+
+// AutoLevel, as the Level of a Target with zstd, stands for codec auto: the
+// strongest level that there is CPU for, or no rewrite at all.
+const AutoLevel = math.MinInt32
 
 // List is an ordered set of rules.
 type List []Rule
@@ -44,6 +54,23 @@ func (l List) RequiredOnly() List {
 		}
 	}
 	return kept
+}
+
+// UsesAuto reports whether any rule has codec auto.
+func (l List) UsesAuto() bool {
+	return slices.ContainsFunc(l, func(r Rule) bool {
+		return r.Produce != nil && r.Produce.Level == AutoLevel || r.Fetch != nil && r.Fetch.Level == AutoLevel
+	})
+}
+
+// Gathering returns MinBytes and MaxWait of the first fetch section for all topics.
+func (l List) Gathering() (minBytes int, maxWait time.Duration) {
+	for _, r := range l {
+		if r.Fetch != nil && len(r.Topics) == 0 {
+			return r.Fetch.MinBytes, r.Fetch.MaxWait
+		}
+	}
+	return 0, 0
 }
 
 // ProduceNamesTopics reports whether Produce needs a topic's name to choose.

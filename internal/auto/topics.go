@@ -1,0 +1,56 @@
+package auto
+
+import "time"
+
+const (
+	// A topic is judged after this many bytes or frames, whichever comes first.
+	trialBytes, trialFrames = 256 << 10, 20
+	// worthwhile is the least share of a topic's bytes that is worth the CPU.
+	worthwhile = 0.03
+	restPeriod = 30 * time.Second
+
+	// Producers can name any topic. Forgetting them all costs only new trials.
+	maxTopics, maxTopicLen = 10_000, 249
+)
+
+// Topic is a topic in one direction: merging can make one shrink on Fetch that
+// does not on Produce.
+type Topic struct {
+	Name  string
+	Fetch bool
+}
+
+// trial is what compressing a topic has gained lately.
+type trial struct {
+	in, out, frames int
+	restUntil       time.Time
+}
+
+func (t *trial) resting(now time.Time) bool { return t != nil && now.Before(t.restUntil) }
+
+// Shrank reports what a level from Choose made of a topic's bytes. A topic that
+// gains nothing, such as one with encrypted values, is left alone for a while.
+func (c *Controller) Shrank(topic Topic, in, out int, now time.Time) {
+	if in == 0 || len(topic.Name) > maxTopicLen {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t := c.topics[topic]
+	if t == nil {
+		if len(c.topics) >= maxTopics {
+			clear(c.topics)
+		}
+		t = new(trial)
+		c.topics[topic] = t
+	}
+	t.in, t.out, t.frames = t.in+in, t.out+out, t.frames+1
+	if t.in < trialBytes && t.frames < trialFrames {
+		return
+	}
+	if float64(t.in-t.out) < worthwhile*float64(t.in) {
+		*t = trial{restUntil: now.Add(restPeriod)}
+	} else {
+		*t = trial{}
+	}
+}

@@ -1,0 +1,147 @@
+// Package estimate finds out what each codec would do to live traffic. It works
+// on samples, off the request path, and within 2% of one core.
+package estimate
+
+import (
+	"bytes"
+	"context"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"kproxy/codec"
+	"kproxy/internal/budget"
+	"kproxy/internal/cpuclock"
+	"kproxy/internal/record"
+	"kproxy/metrics"
+	"kproxy/rewrite"
+)
+
+const (
+	// share is each direction's part of one core. The rest of the 2% is left for
+	// the garbage collector, whose work no thread clock here can see.
+	share = 0.008
+	// A sample is the whole batches within sampleBytes, or one that is larger.
+	sampleBytes, maxSampleBytes = 32 << 10, 2 << 20
+	maxRawBytes                 = 4 << 20
+	shortestPause               = 20 * time.Millisecond
+	taken                       = math.MaxInt64
+)
+
+var candidates = []rewrite.Target{
+	{Recompress: true, Codec: codec.Gzip, Level: 6},
+	{Recompress: true, Codec: codec.Snappy},
+	{Recompress: true, Codec: codec.LZ4, Level: 9},
+	{Recompress: true, Codec: codec.Zstd, Level: 1},
+	{Recompress: true, Codec: codec.Zstd, Level: 3},
+}
+
+// Estimator takes samples. A nil one takes none.
+type Estimator struct {
+	metrics *metrics.Metrics
+	// rewriter and memory are its own, so that no request ever waits for it.
+	rewriter *rewrite.Rewriter
+	memory   *budget.Account
+	clock    cpuclock.Sampler
+	epoch    time.Time
+	samples  chan sample
+	// The time since epoch at which each direction's next sample is due, or taken.
+	produceDue, fetchDue atomic.Int64
+}
+
+type sample struct {
+	dir     metrics.Direction
+	records []byte
+}
+
+// New returns an Estimator that does nothing until Run.
+func New(m *metrics.Metrics) *Estimator {
+	return &Estimator{
+		metrics: m, rewriter: rewrite.New(rewrite.Limits{MaxDecompressedBytes: maxRawBytes}), memory: budget.NewAccount(math.MaxInt64),
+		epoch: time.Now(), samples: make(chan sample, 2),
+	}
+}
+
+func (e *Estimator) due(dir metrics.Direction) *atomic.Int64 {
+	if dir == metrics.Produce {
+		return &e.produceDue
+	}
+	return &e.fetchDue
+}
+
+// Offer copies the start of a records field if a sample is due. It never blocks.
+func (e *Estimator) Offer(dir metrics.Direction, records []byte) {
+	if e == nil {
+		return
+	}
+	due := e.due(dir).Load()
+	if int64(time.Since(e.epoch)) < due {
+		return
+	}
+	records = record.Prefix(records, sampleBytes)
+	if len(records) > 0 && len(records) <= maxSampleBytes && e.due(dir).CompareAndSwap(due, taken) {
+		e.samples <- sample{dir, bytes.Clone(records)} // there is room for one of each direction
+	}
+}
+
+// Run works on the samples until ctx ends.
+func (e *Estimator) Run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case s := <-e.samples:
+			e.due(s.dir).Store(int64(pauseAfter(e.measure(ctx, s)) + time.Since(e.epoch)))
+		}
+	}
+}
+
+func pauseAfter(cost time.Duration) time.Duration {
+	return max(time.Duration(float64(cost)/share), shortestPause)
+}
+
+// measure counts what each codec makes of a sample, and returns its own cost.
+func (e *Estimator) measure(ctx context.Context, s sample) (cost time.Duration) {
+	timer := e.clock.Start(math.MaxInt)
+	lease := e.memory.Open(ctx)
+	defer func() {
+		lease.Release()
+		cost += timer.Stop()
+	}()
+	run := e.rewriter.Fetch
+	if s.dir == metrics.Produce {
+		run = e.rewriter.Produce // which knows how producers number their messages
+	}
+	// try's codec time is added to the cost although this thread's clock mostly
+	// has it already: part of a large sample may have run on another thread.
+	try := func(records []byte, target rewrite.Target) (rewrite.Result, time.Duration, bool) {
+		out, err := run(lease, []rewrite.Partition{{Records: records, Policy: rewrite.Policy{Target: target}}}, maxRawBytes)
+		if err != nil {
+			return rewrite.Result{}, 0, false
+		}
+		cost += out.Tally.CPU()
+		skipped := slices.ContainsFunc(rewrite.Reasons(), func(r rewrite.Reason) bool { return out.Tally.Skipped(r) > 0 })
+		return out.Results[0], out.Tally.CPU(), !skipped && out.Results[0].In > 0
+	}
+
+	plain, _, ok := try(s.records, rewrite.Target{Recompress: true, Codec: codec.None, Format: rewrite.V2})
+	if !ok {
+		return cost
+	}
+	estimates := []metrics.Estimate{{Codec: "current", Bytes: plain.In}, {Codec: codec.None.String(), Bytes: plain.Out}}
+	for _, target := range candidates {
+		// Between samples the codec's pooled context may have been collected, and
+		// making another would count as the cost of compressing.
+		_, _ = target.Codec.Compress(nil, warmUp, codec.Options{Level: target.Level}) // a failure shows again below
+		res, cpu, ok := try(plain.Records, target)
+		if !ok {
+			return cost // every series must cover the same samples
+		}
+		estimates = append(estimates, metrics.Estimate{Codec: target.Codec.String(), Level: target.Level, Bytes: res.Out, CPU: cpu})
+	}
+	e.metrics.AddEstimates(s.dir, estimates)
+	return cost
+}
+
+var warmUp = bytes.Repeat([]byte("enough text to reach every codec's tables. "), 8)

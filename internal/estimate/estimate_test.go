@@ -1,0 +1,46 @@
+package estimate
+
+import (
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+
+	"kproxy/codec"
+	"kproxy/internal/batchtest"
+	"kproxy/metrics"
+)
+
+func TestOneSampleOfEachDirectionIsTakenAtATime(t *testing.T) {
+	e := New(metrics.New(nil, metrics.Options{}))
+	records := batchtest.Legacy(1, codec.None, batchtest.Text(0, 5000))
+	for range 10 {
+		e.Offer(metrics.Produce, records[:10]) // no whole batch
+		e.Offer(metrics.Produce, records)
+		e.Offer(metrics.Fetch, records)
+	}
+	if len(e.samples) != 2 {
+		t.Fatalf("%d samples wait", len(e.samples))
+	}
+	clear(records) // as the frame's buffer will be
+	if s := <-e.samples; len(s.records) > sampleBytes || len(batchtest.Records(t, s.records)) < 200 {
+		t.Errorf("the sample has %d bytes", len(s.records))
+	}
+}
+
+func TestASampleThatCannotBeReadCountsForNoCodec(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	e := New(metrics.New(registry, metrics.Options{}))
+	good := batchtest.V2(codec.Gzip, batchtest.Text(0, 10))
+	bomb := batchtest.V2(codec.Zstd, []batchtest.Record{{Value: make([]byte, 2*maxRawBytes)}})
+	for i, records := range [][]byte{batchtest.Damaged(good), bomb, good} {
+		e.measure(t.Context(), sample{metrics.Fetch, records})
+		want := i / 2 * (len(candidates) + 2)
+		if got, err := testutil.GatherAndCount(registry, "kproxy_estimate_bytes_total"); got != want || err != nil {
+			t.Errorf("sample %d: %d series, want %d: %v", i, got, want, err)
+		}
+	}
+	if used, _ := e.memory.Usage(); used != 0 {
+		t.Errorf("%d bytes are still held", used)
+	}
+}
