@@ -38,7 +38,7 @@ type Rule = rules.Rule
 // FetchRule is a Rule's section for consumers.
 type FetchRule = rules.Fetch
 
-// AutoLevel, as the Level of a rule's Target with zstd, picks the strongest level
+// AutoLevel is a Level for a rule with zstd. It picks the strongest level
 // that keeps within Limits.CodecCores, or else leaves batches as they came.
 const AutoLevel = rules.AutoLevel
 
