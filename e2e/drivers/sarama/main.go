@@ -25,6 +25,7 @@ type config struct {
 	Bootstrap, ClientID, Topic string
 	Partition                  int32
 	Codec                      sarama.CompressionCodec
+	ReadCommitted              bool
 }
 
 type reply struct {
@@ -82,6 +83,9 @@ func (c config) settings() *sarama.Config {
 	settings.Producer.Return.Successes = true
 	settings.Consumer.Return.Errors = true
 	settings.Consumer.MaxWaitTime = 100 * time.Millisecond
+	if c.ReadCommitted {
+		settings.Consumer.IsolationLevel = sarama.ReadCommitted
+	}
 	return settings
 }
 
