@@ -1,0 +1,141 @@
+package analyze
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"kproxy/codec"
+	"kproxy/rewrite"
+)
+
+// A choice is a codec and a level, as a rule would name them.
+type choice struct {
+	codec codec.Codec
+	level int
+}
+
+// choices leave out the levels that the libraries do not tell apart, and those
+// that are too slow for a proxy.
+var choices = []choice{
+	{codec.None, 0}, {codec.Snappy, 0}, {codec.LZ4, 0},
+	{codec.Zstd, 1}, {codec.Zstd, 3}, {codec.Zstd, 7},
+	{codec.Gzip, 1}, {codec.Gzip, 6},
+}
+
+// target asks for format v2, without which there is no zstd.
+func (c choice) target(merge rewrite.Merge) rewrite.Target {
+	return rewrite.Target{Recompress: true, Codec: c.codec, Level: c.level, Format: rewrite.V2, Merge: merge}
+}
+
+// measure fills in what each choice and each format would make of the runs.
+func (t *topic) measure(runs []run, line progress) error {
+	m := meter{sampleBytes: t.Sample.Bytes}
+	single, backlog, tail := alone(runs), catchingUp(runs), tailing(runs)
+
+	t.Sample.DecompressCPUSeconds = min(m.readingCPU(backlog), m.readingCPU(backlog)).Seconds() // as in tryWarm
+	for _, c := range choices {
+		line.show(codecLabel(c.codec.String(), c.level))
+		t.CatchingUp = append(t.CatchingUp, m.tryWarm(c, rewrite.MergeAll, backlog))
+		t.PerBatch = append(t.PerBatch, m.try(c, rewrite.MergeNone, single)) // warm by now, and the slowest
+		if tail != nil {
+			t.Tailing = append(t.Tailing, m.tryWarm(c, rewrite.MergeAll, tail))
+		}
+	}
+	if tail == nil {
+		t.notef("the records have no timestamps, so there is no rate to tail them at")
+	}
+	if slices.ContainsFunc(t.Stored, func(s stored) bool { return s.Format != rewrite.V2.String() && s.Codec == codec.None.String() }) {
+		t.notef("an uncompressed v0 or v1 message counts as a batch: the log does not show which were produced together")
+	}
+
+	line.show("formats")
+	for f := rewrite.V0; f <= rewrite.V2; f++ {
+		if cost, ok := m.convert(f, backlog); ok {
+			t.Formats = append(t.Formats, cost)
+		} else {
+			t.notef("some batches cannot be converted to format %v", f)
+		}
+	}
+	return m.err
+}
+
+// A meter runs replies through a Rewriter. After a failure it yields zeros, so
+// a caller measures on and checks err once.
+type meter struct {
+	sampleBytes int
+	err         error
+}
+
+// tryWarm takes the lower CPU of two tries. Setting up a codec's context costs
+// as much as megabytes of work, and a running proxy has long done that.
+func (m *meter) tryWarm(c choice, merge rewrite.Merge, replies [][]byte) outcome {
+	a, b := m.try(c, merge, replies), m.try(c, merge, replies)
+	a.CompressCPUSeconds = min(a.CompressCPUSeconds, b.CompressCPUSeconds)
+	a.DecompressCPUSeconds = min(a.DecompressCPUSeconds, b.DecompressCPUSeconds)
+	return a
+}
+
+func (m *meter) try(c choice, merge rewrite.Merge, replies [][]byte) outcome {
+	delivered, tally := m.fetch(replies, rewrite.Policy{Target: c.target(merge)})
+	bytes := totalBytes(tally.Out)
+	return outcome{
+		Codec: c.codec.String(), Level: c.level,
+		Bytes: bytes, Ratio: math.Round(100*float64(m.sampleBytes)/float64(bytes)) / 100,
+		CompressCPUSeconds:   cpu(tally, rewrite.Compress).Seconds(),
+		DecompressCPUSeconds: m.readingCPU(delivered).Seconds(),
+	}
+}
+
+// readingCPU returns what it takes to decompress the replies.
+func (m *meter) readingCPU(replies [][]byte) time.Duration {
+	_, tally := m.fetch(replies, rewrite.Policy{Target: rewrite.Target{Recompress: true, Codec: codec.None}})
+	return cpu(tally, rewrite.Decompress)
+}
+
+// convert delivers the replies to a consumer that reads only format f. It
+// returns false if that consumer would not get them all.
+func (m *meter) convert(f rewrite.Format, replies [][]byte) (formatCost, bool) {
+	_, tally := m.fetch(replies, rewrite.Policy{Peer: rewrite.Peer{MinFormat: f, MaxFormat: f}})
+	var codecs []string
+	for _, out := range tally.Out {
+		codecs = append(codecs, out.Codec.String())
+	}
+	slices.Sort(codecs)
+	cost := formatCost{Format: f.String(), Codecs: slices.Compact(codecs), Bytes: totalBytes(tally.Out)}
+	return cost, totalBytes(tally.In) == m.sampleBytes
+}
+
+// fetch returns what the proxy would deliver for each reply, and tallies of it.
+func (m *meter) fetch(replies [][]byte, policy rewrite.Policy) (delivered [][]byte, all rewrite.Tally) {
+	for _, reply := range replies {
+		// A busy Rewriter times only some of its small calls, which would be too
+		// few here. A new one times its first.
+		rewriter := rewrite.New(rewrite.Limits{MaxDecompressedBytes: maxDecompressedBytes})
+		out, err := rewriter.Fetch(nil, []rewrite.Partition{{Records: reply, Policy: policy}}, math.MaxInt32)
+		if m.err = cmp.Or(m.err, err); m.err != nil {
+			break
+		}
+		delivered = append(delivered, out.Results[0].Records)
+		all.In, all.Out = append(all.In, out.Tally.In...), append(all.Out, out.Tally.Out...)
+		all.Work = append(all.Work, out.Tally.Work...)
+	}
+	return delivered, all
+}
+
+func totalBytes(counts []rewrite.Batches) (total int) {
+	for _, c := range counts {
+		total += c.Bytes
+	}
+	return total
+}
+
+func cpu(tally rewrite.Tally, op rewrite.Op) (total time.Duration) {
+	for _, work := range tally.Work {
+		if work.Op == op {
+			total += work.CPU
+		}
+	}
+	return total
+}

@@ -1,0 +1,182 @@
+package sample
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// partitionFolder is how a broker names one: TOPIC-N.
+var partitionFolder = regexp.MustCompile(`^(.+)-(\d{1,9})$`)
+
+// otherFiles are those that a broker keeps beside its segments, by extension.
+var otherFiles = map[string]string{
+	".index":     "an offset index",
+	".timeindex": "a time index",
+	".txnindex":  "a transaction index",
+	".snapshot":  "a snapshot of producer state",
+}
+
+type segmentFile struct {
+	path      string
+	partition int32
+}
+
+// Files groups segment files by topic, going by their folders. A file from any
+// other folder is a source of its own, and so is one that is no segment.
+func Files(paths []string) []Source {
+	var sources []Source
+	seen := map[string]bool{}
+	byTopic := map[string][]segmentFile{}
+	for _, path := range paths {
+		absolute, err := filepath.Abs(path)
+		if err == nil && seen[absolute] {
+			continue
+		}
+		seen[absolute] = true
+		topic, partition, inTopic := parseFolder(filepath.Base(filepath.Dir(absolute)))
+		file := segmentFile{path, partition}
+		switch err = cmp.Or(err, checkSegment(path)); {
+		case err != nil:
+			sources = append(sources, Source{Name: path, Read: func(context.Context, int) (Sample, error) {
+				return Sample{}, withoutPath(err)
+			}})
+		case !inTopic:
+			sources = append(sources, Source{Name: path, Read: func(_ context.Context, limit int) (Sample, error) {
+				return readFiles([]segmentFile{file}, limit)
+			}})
+		default:
+			if byTopic[topic] == nil {
+				sources = append(sources, Source{Name: topic, IsTopic: true, Read: func(_ context.Context, limit int) (Sample, error) {
+					return readFiles(byTopic[topic], limit)
+				}})
+			}
+			byTopic[topic] = append(byTopic[topic], file)
+		}
+	}
+	return sources
+}
+
+func parseFolder(name string) (topic string, partition int32, ok bool) {
+	m := partitionFolder.FindStringSubmatch(name)
+	if m == nil || !topicName.MatchString(m[1]) {
+		return "", 0, false
+	}
+	n, err := strconv.ParseInt(m[2], 10, 32)
+	return m[1], int32(n), err == nil
+}
+
+// checkSegment names what a file is, if it is plainly not a segment.
+func checkSegment(path string) error {
+	info, err := os.Stat(path)
+	switch kind := otherFiles[filepath.Ext(path)]; {
+	case err != nil:
+		return err
+	case info.IsDir():
+		return fmt.Errorf("this is a folder; name the segment files, as in %s", filepath.Join(path, segmentPattern(path)))
+	case !info.Mode().IsRegular():
+		return errors.New("this is a device or a pipe, not a segment file")
+	case kind != "":
+		return fmt.Errorf("this is %s, which holds no records; they are in the .log file beside it", kind)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	head, err := io.ReadAll(io.LimitReader(f, headBytes))
+	switch {
+	case err != nil:
+		return err
+	case len(head) > 0 && !bytes.ContainsFunc(head, isBinary):
+		return errors.New("this is text, not a segment; segments are the numbered .log files under the broker's log.dirs")
+	case len(head) == headBytes && !looksLikeBatch(head) && !allZero(head):
+		return errors.New("this is not a segment: it does not begin with a batch in format v0, v1 or v2")
+	}
+	return nil
+}
+
+// segmentPattern matches the segments in a partition's folder, or in log.dirs.
+func segmentPattern(folder string) string {
+	if _, _, ok := parseFolder(filepath.Base(folder)); ok {
+		return "*.log"
+	}
+	return filepath.Join("*", "*.log")
+}
+
+// isBinary is true of the first byte of any real offset, and of none in text.
+func isBinary(r rune) bool { return r < '\t' }
+
+func readFiles(files []segmentFile, limit int) (Sample, error) {
+	var s Sample
+	files = newestFirst(files)
+	for i, file := range files {
+		if len(s.Runs) > 0 && limit < minRunBytes/2 {
+			s.notef("the sample was full after %d of the %d files", i, len(files))
+			break
+		}
+		batches, flaw, err := file.read(share(limit, len(files)-i))
+		switch {
+		case err != nil:
+			s.notef("%s cannot be read: %v", file.path, withoutPath(err))
+		case flaw != "" && len(batches) > 0:
+			s.notef("%s %s, and was read up to there", file.path, flaw)
+		case len(batches) == 0:
+			s.notef("%s %s", file.path, cmp.Or(flaw, "is empty"))
+		}
+		if len(batches) > 0 {
+			s.Runs = append(s.Runs, Run{file.partition, batches})
+			limit -= len(batches)
+		}
+	}
+	if len(s.Runs) == 0 {
+		return Sample{}, fmt.Errorf("no records: %s", strings.Join(s.Notes, "; "))
+	}
+	return s, nil
+}
+
+// newestFirst puts every partition's newest segment before any one's second
+// newest. A segment is named for its first offset, padded with zeros.
+func newestFirst(files []segmentFile) []segmentFile {
+	files = slices.SortedStableFunc(slices.Values(files), func(a, b segmentFile) int {
+		return cmp.Or(cmp.Compare(a.partition, b.partition), cmp.Compare(filepath.Base(b.path), filepath.Base(a.path)))
+	})
+	age, count := map[segmentFile]int{}, map[int32]int{}
+	for _, f := range files {
+		age[f] = count[f.partition]
+		count[f.partition]++
+	}
+	slices.SortStableFunc(files, func(a, b segmentFile) int { return cmp.Compare(age[a], age[b]) })
+	return files
+}
+
+func (s segmentFile) read(limit int) (batches []byte, flaw string, _ error) {
+	f, err := os.Open(s.path)
+	if err != nil {
+		return nil, "", err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, "", err
+	}
+	return readSegment(f, info.Size(), limit)
+}
+
+// withoutPath is for errors that are shown beside the path anyway.
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}

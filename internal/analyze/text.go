@@ -1,0 +1,142 @@
+package analyze
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+const legend = `ratio: bytes today over bytes through kproxy.
+comp, decomp: CPU seconds per GB of uncompressed batches, on this machine.
+`
+
+// topicText lays out one topic for people.
+func topicText(t *topic) string {
+	var b strings.Builder
+	if t.Error != "" {
+		fmt.Fprintf(&b, "%s: not analysed: %s\n", printable(t.Name), printable(t.Error))
+	} else {
+		fmt.Fprintf(&b, "%s: sampled %s, %s bytes, from %s\n", printable(t.Name),
+			plural(t.Sample.Records, "record", "records"), grouped(t.Sample.Bytes), plural(t.Sample.Partitions, "partition", "partitions"))
+	}
+	for _, note := range t.Notes {
+		fmt.Fprintf(&b, "  Note: %s\n", printable(note))
+	}
+	if t.Error == "" {
+		writeStored(&b, t)
+		writeOutcomes(&b, t)
+		writeFormats(&b, t)
+		fmt.Fprintf(&b, "\n  Recommendation: %s.\n", t.Recommendation)
+	}
+	return b.String() + "\n"
+}
+
+// closingText follows the last topic.
+func closingText(r *report) string {
+	if !slices.ContainsFunc(r.Topics, func(t topic) bool { return t.Error == "" }) {
+		return ""
+	}
+	if r.Rules == "" {
+		return legend
+	}
+	return legend + "\nTo paste into the configuration, if the brokers and consumers can read these codecs:\n\n" + r.Rules
+}
+
+func writeStored(b *strings.Builder, t *topic) {
+	const row = "  %-12s %12s %10s %18s\n"
+	fmt.Fprintf(b, "\n"+row, "Today", "bytes", "batches", "records per batch")
+	for _, s := range t.Stored {
+		fmt.Fprintf(b, row, s.Format+" "+s.Codec, grouped(s.Bytes), grouped(s.Batches), fmt.Sprintf("%.1f", float64(s.Records)/float64(s.Batches)))
+	}
+	if t.Sample.UncompressedBytes != t.Sample.Bytes {
+		fmt.Fprintf(b, "  Uncompressed, that is %s bytes (decomp %s).\n", grouped(t.Sample.UncompressedBytes), t.perGB(t.Sample.DecompressCPUSeconds))
+	}
+}
+
+func writeOutcomes(b *strings.Builder, t *topic) {
+	tailing := fmt.Sprintf("Merged, tailing with max_wait: %v", maxWait)
+	if rate := t.Sample.RecordsPerSecond; rate > 0 {
+		tailing += fmt.Sprintf(", at %s records/s a partition", roughly(rate))
+	}
+	for _, table := range []struct {
+		title    string
+		outcomes []outcome
+	}{
+		{"Batch by batch", t.PerBatch},
+		{fmt.Sprintf("Merged, catching up in %d MiB fetches", fetchBytes>>20), t.CatchingUp},
+		{tailing, t.Tailing},
+	} {
+		if table.outcomes == nil {
+			continue
+		}
+		const row = "    %-10s %12s %10s %8s %9s\n"
+		fmt.Fprintf(b, "\n  %s\n"+row, table.title, "codec", "bytes", "ratio", "comp", "decomp")
+		for _, o := range table.outcomes {
+			fmt.Fprintf(b, row, o.label(), grouped(o.Bytes), fmt.Sprintf("%.2fx", o.Ratio), t.perGB(o.CompressCPUSeconds), t.perGB(o.DecompressCPUSeconds))
+		}
+	}
+}
+
+func writeFormats(b *strings.Builder, t *topic) {
+	v2 := slices.IndexFunc(t.Formats, func(f formatCost) bool { return f.Format == "v2" })
+	if v2 < 0 {
+		return
+	}
+	const row = "  %-12s %12s %10s   %s\n"
+	fmt.Fprintf(b, "\n"+row, "Read as", "bytes", "against v2", "codec")
+	for _, f := range t.Formats {
+		change := 100 * (float64(f.Bytes)/float64(t.Formats[v2].Bytes) - 1)
+		fmt.Fprintf(b, row, f.Format, grouped(f.Bytes), fmt.Sprintf("%+.0f%%", change), strings.Join(f.Codecs, ", "))
+	}
+}
+
+// perGB scales the CPU that the sample took, so that topics compare.
+func (t *topic) perGB(seconds float64) string {
+	if seconds == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.1f", seconds/float64(t.Sample.UncompressedBytes)*1e9)
+}
+
+func (o outcome) label() string { return codecLabel(o.Codec, o.Level) }
+
+func codecLabel(name string, level int) string {
+	if level == 0 {
+		return name
+	}
+	return fmt.Sprint(name, " ", level)
+}
+
+// printable quotes text that a terminal would act on, or hide.
+func printable(text string) string {
+	if text == "" || !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}
+
+func plural(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return grouped(n) + " " + many
+}
+
+// roughly keeps two digits of a small number, and the whole part of any other.
+func roughly(n float64) string {
+	if n < 10 {
+		return strconv.FormatFloat(n, 'g', 2, 64)
+	}
+	return grouped(int(n + 0.5))
+}
+
+// grouped writes 1234567 as 1,234,567.
+func grouped(n int) string {
+	digits := strconv.Itoa(n)
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
