@@ -12,7 +12,8 @@ import (
 const demoSummary = `Usage: kproxy demo [--duration D]
 
 Sends generated traffic through kproxy to an embedded, in-memory cluster, checks
-that every record comes back equal, and prints the bytes and CPU of each codec.`
+that every record comes back equal, and prints the bytes and CPU of each codec,
+and what merging small batches saves.`
 
 func demoCommand(args []string) error {
 	set := flag.NewFlagSet("demo", flag.ContinueOnError)

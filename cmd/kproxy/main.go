@@ -17,6 +17,8 @@ Usage:
   kproxy run --upstream ADDR [flags]   relay clients to a cluster
   kproxy run --config FILE             the same, with every setting at hand
   kproxy check --config FILE           check a file without starting anything
+  kproxy analyze --upstream ADDR ...   tell what codecs and merging would save
+  kproxy analyze FILE.log ...          the same, from a broker's segment files
   kproxy demo [--duration D]           show kproxy at work on an embedded cluster
   kproxy version                       print the version
 
@@ -59,6 +61,8 @@ func dispatch(args []string) error {
 		return runCommand(args)
 	case "check":
 		return checkCommand(args)
+	case "analyze", "analyse":
+		return analyzeCommand(args)
 	case "demo":
 		return demoCommand(args)
 	case "version", "--version", "-version":
@@ -67,30 +71,46 @@ func dispatch(args []string) error {
 		fmt.Print(usage)
 		return nil
 	default:
-		return usagef("kproxy: %q is not a command; the commands are run, check, demo and version, and flags come after them", command)
+		return usagef("kproxy: %q is not a command; the commands are run, check, analyze, demo and version, and flags come after them", command)
 	}
 }
 
-// parseFlags returns flag.ErrHelp once it has printed the command's help.
+// parseFlags is parseArguments for a command that takes only flags.
 func parseFlags(set *flag.FlagSet, summary string, args []string) error {
-	set.SetOutput(io.Discard)
-	err := set.Parse(args)
-	if errors.Is(err, flag.ErrHelp) {
-		printHelp(set, summary)
+	others, err := parseArguments(set, summary, args)
+	if err != nil || len(others) == 0 {
 		return err
 	}
-	if err == nil && set.NArg() > 0 {
-		err = fmt.Errorf("unexpected argument %q", set.Arg(0))
-		if set.Lookup("config") != nil {
-			err = fmt.Errorf("%w; a file goes after --config", err)
+	cause := fmt.Sprintf("unexpected argument %q", others[0])
+	if set.Lookup("config") != nil {
+		cause += "; a file goes after --config"
+	}
+	return misuse(set, cause)
+}
+
+// parseArguments returns the arguments that are not flags, which may come in
+// any order up to a "--". It returns flag.ErrHelp once it has printed the help.
+func parseArguments(set *flag.FlagSet, summary string, args []string) (others []string, _ error) {
+	set.SetOutput(io.Discard)
+	for {
+		switch err := set.Parse(args); {
+		case errors.Is(err, flag.ErrHelp):
+			printHelp(set, summary)
+			return nil, err
+		case err != nil:
+			// The flag package writes one dash where our help has two.
+			return nil, misuse(set, strings.NewReplacer(": -", ": --", "flag -", "flag --").Replace(err.Error()))
 		}
+		rest := set.Args()
+		if parsed := len(args) - len(rest); len(rest) == 0 || parsed > 0 && args[parsed-1] == "--" {
+			return append(others, rest...), nil
+		}
+		others, args = append(others, rest[0]), rest[1:]
 	}
-	if err != nil {
-		// The flag package writes one dash where our help has two.
-		cause := strings.NewReplacer(": -", ": --", "flag -", "flag --").Replace(err.Error())
-		return usagef("kproxy %[1]s: %[2]s (see kproxy %[1]s --help)", set.Name(), cause)
-	}
-	return nil
+}
+
+func misuse(set *flag.FlagSet, cause string) error {
+	return usagef("kproxy %[1]s: %[2]s (see kproxy %[1]s --help)", set.Name(), cause)
 }
 
 func printHelp(set *flag.FlagSet, summary string) {

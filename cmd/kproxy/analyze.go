@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"strconv"
+
+	"kproxy/internal/analyze"
+	"kproxy/internal/analyze/sample"
+	"kproxy/internal/config"
+)
+
+const analyzeSummary = `Usage: kproxy analyze (--upstream ADDR | --config FILE) (--topic T ... | --all-topics) [flags]
+       kproxy analyze FILE.log ... [flags]
+
+Samples live topics or a broker's segment files, shows what each codec and
+merging would save, and recommends rules. It joins no group and commits nothing.
+The exit status is 0, or 1 if something could not be analysed.`
+
+// maxSampleMiB keeps a sample, and the copies made of it, within memory.
+const maxSampleMiB = 256
+
+// An analysis is what the command line asks for.
+type analysis struct {
+	upstream, configFile string
+	topics, files        []string
+	allTopics            bool
+	options              analyze.Options
+}
+
+func analyzeCommand(args []string) error {
+	a, err := parseAnalysis(args)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stderr.Stat(); err == nil && info.Mode()&os.ModeCharDevice != 0 && os.Getenv("TERM") != "dumb" {
+		a.options.Terminal = os.Stderr
+	}
+	ctx := context.Background()
+	if len(a.files) > 0 {
+		return analyze.Run(ctx, os.Stdout, sample.Files(a.files), a.options)
+	}
+
+	cfg, err := a.config()
+	if err != nil {
+		return usageError{err}
+	}
+	cluster, err := sample.Dial(ctx, cfg.Proxy.Bootstrap)
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
+	sources := cluster.Topics(a.topics)
+	if a.allTopics {
+		if sources, err = cluster.AllTopics(ctx); err != nil {
+			return err
+		}
+	}
+	return analyze.Run(ctx, os.Stdout, sources, a.options)
+}
+
+func parseAnalysis(args []string) (*analysis, error) {
+	var a analysis
+	set := flag.NewFlagSet("analyze", flag.ContinueOnError)
+	set.StringVar(&a.upstream, "upstream", "", "a broker's `ADDR`, or several with commas between them")
+	set.StringVar(&a.configFile, "config", "", "take the brokers from this YAML `FILE`")
+	set.Func("topic", "sample topic `T`; repeat the flag for more", func(name string) error {
+		a.topics = append(a.topics, name)
+		return nil
+	})
+	set.BoolVar(&a.allTopics, "all-topics", false, "sample every topic but Kafka's own")
+	set.BoolVar(&a.options.JSON, "json", false, "print JSON instead of tables")
+	set.Func("sample-mib", fmt.Sprintf("sample at most `N` MiB of each topic (default %d)", analyze.DefaultSampleBytes>>20), func(text string) error {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < 1 || n > maxSampleMiB {
+			return fmt.Errorf("want a whole number from 1 to %d", maxSampleMiB)
+		}
+		a.options.SampleBytes = n << 20
+		return nil
+	})
+	var err error
+	if a.files, err = parseArguments(set, analyzeSummary, args); err != nil {
+		return nil, err
+	}
+	if err := a.check(); err != nil {
+		return nil, misuse(set, err.Error())
+	}
+	return &a, nil
+}
+
+func (a *analysis) check() error {
+	hasCluster, hasTopics := a.upstream != "" || a.configFile != "", len(a.topics) > 0 || a.allTopics
+	switch {
+	case len(a.files) > 0 && (hasCluster || hasTopics):
+		return fmt.Errorf("%q would be a segment file, and those do not mix with a live cluster; each topic needs its own --topic", a.files[0])
+	case len(a.files) > 0:
+		return nil
+	case !hasCluster:
+		return errors.New("give --upstream ADDR, --config FILE, or segment files")
+	case a.upstream != "" && a.configFile != "":
+		return errors.New("--config does not mix with --upstream")
+	case !hasTopics:
+		return errors.New("give --topic T or --all-topics")
+	case len(a.topics) > 0 && a.allTopics:
+		return errors.New("--all-topics does not mix with --topic")
+	}
+	return nil
+}
+
+// config reads --upstream as run does, to take and refuse the same spellings.
+func (a *analysis) config() (*config.Config, error) {
+	if a.configFile != "" {
+		return config.Load(a.configFile)
+	}
+	set := flag.NewFlagSet("", flag.ContinueOnError)
+	flags := config.NewFlags(set)
+	// Nothing listens here, so no upstream may be refused as kproxy's own address.
+	if err := set.Parse([]string{"--upstream", a.upstream, "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"}); err != nil {
+		return nil, err
+	}
+	return flags.Config()
+}

@@ -1,0 +1,107 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/e2e/internal/batch"
+	"kproxy/e2e/internal/kafka"
+	"kproxy/e2e/internal/kproxy"
+	"kproxy/e2e/internal/proc"
+	"kproxy/e2e/internal/tools"
+)
+
+// analysis is the part of analyze's JSON that these tests rely on, as a user's script would.
+type analysis struct {
+	Topics []struct {
+		Name, Error string
+		Sample      struct{ Partitions, Batches, Records, Bytes int }
+		CatchingUp  []struct {
+			Codec string
+			Level int
+			Ratio float64
+		} `json:"catching_up"`
+	}
+	Rules string
+}
+
+func TestAnalyze(t *testing.T) {
+	t.Parallel()
+	// A cluster of its own, so that any group or topic in it is analyze's doing.
+	cluster := kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 1, Settings: map[string]string{"auto.create.topics.enable": "true"}})
+	partitions, empty := cluster.CreateTopic(t, kafka.TopicSpec{Replicas: [][]int32{{1}, {1}}}), cluster.NewPartition(t)
+	topic, direct := partitions[0].Topic, 0
+	for _, p := range partitions {
+		var batches []batch.Batch
+		for range 500 {
+			batches = append(batches, batch.New(batch.V2, batch.None, batch.Sample(1)))
+		}
+		p.Append(t, batches...)
+		direct += batch.Size(p.Stored(t))
+	}
+	binary := tools.GoBuild(t, "../cmd/kproxy")
+	analyze := func(t *testing.T, status int, args ...string) (a analysis) {
+		t.Helper()
+		cmd := exec.Command(binary, slices.Concat([]string{"analyze"}, args, []string{"--json"})...)
+		out, err := proc.Output(cmd)
+		if cmd.ProcessState.ExitCode() != status || json.Unmarshal([]byte(out), &a) != nil {
+			t.Fatalf("want JSON and exit status %d, got %v:\n%s", status, err, out)
+		}
+		return a
+	}
+	live := analyze(t, 1, "--upstream", cluster.Addr().String(), "--topic", "absent", "--topic", empty.Topic, "--topic", topic)
+	found := live.Topics[2]
+
+	t.Run("live topics", func(t *testing.T) {
+		wantEqual(t, "an unknown topic", live.Topics[0].Error, "there is no such topic")
+		wantEqual(t, "an empty topic", live.Topics[1].Error, "the topic is empty")
+		wantEqual(t, "the sample", found.Sample, struct{ Partitions, Batches, Records, Bytes int }{2, 1000, 1000, direct})
+		all := analyze(t, 1, "--upstream", cluster.Addr().String(), "--all-topics")
+		wantEqual(t, "topics", len(all.Topics), 2)
+		wantEqual(t, "rules", all.Rules, live.Rules)
+	})
+
+	t.Run("segment files", func(t *testing.T) {
+		logDir := kafka.Do[*kmsg.DescribeLogDirsResponse](kafka.Dial(t, cluster.Addr()), &kmsg.DescribeLogDirsRequest{Version: 2}).Dirs[0].Dir
+		segments, err := filepath.Glob(filepath.Join(logDir, topic+"-*", "*.log"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		files := analyze(t, 0, segments...)
+		wantEqual(t, "topics", len(files.Topics), 1)
+		wantEqual(t, "the findings", fmt.Sprint(files.Topics[0], files.Rules), fmt.Sprint(found, live.Rules))
+	})
+
+	t.Run("the proxy does as predicted", func(t *testing.T) {
+		proxy := kproxy.Start(t, cluster.Addr(), `rules: [{fetch: {codec: zstd, level: 1, merge: all}}]`)
+		merged := 0
+		for _, p := range partitions {
+			merged += batch.Size(kafka.Dial(t, proxy.Addr).ReadLog(12, p))
+		}
+		var predicted float64
+		for _, o := range found.CatchingUp {
+			if o.Codec == "zstd" && o.Level == 1 {
+				predicted = o.Ratio
+			}
+		}
+		if got := float64(direct) / float64(merged); got < 5 || math.Abs(predicted/got-1) > 0.15 {
+			t.Errorf("predicted %.2fx, got %.2fx", predicted, got)
+		}
+	})
+
+	t.Run("nothing is left behind", func(t *testing.T) {
+		conn := kafka.Dial(t, cluster.Addr())
+		wantEqual(t, "groups", len(kafka.Do[*kmsg.ListGroupsResponse](conn, &kmsg.ListGroupsRequest{Version: 4}).Groups), 0)
+		// A commit would have made __consumer_offsets.
+		wantEqual(t, "topics", len(kafka.Do[*kmsg.MetadataResponse](conn, &kmsg.MetadataRequest{Version: 9}).Topics), 2)
+	})
+}
