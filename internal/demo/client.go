@@ -3,6 +3,7 @@ package demo
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -59,7 +60,11 @@ func describe(r *kgo.Record) string {
 }
 
 // A currentClient is franz-go, idempotent and at its newest versions.
-type currentClient struct{ kafka *kgo.Client }
+type currentClient struct {
+	kafka *kgo.Client
+	// batchRecords is the most that it sends in one batch.
+	batchRecords int
+}
 
 func newCurrentClient(address string, s stream) (client, error) {
 	compression := map[codec.Codec]kgo.CompressionCodec{
@@ -82,10 +87,22 @@ func newCurrentClient(address string, s stream) (client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return currentClient{kafka}, nil
+	if s.singly {
+		return currentClient{kafka, 1}, nil
+	}
+	return currentClient{kafka, recordsPerRound}, nil
 }
 
 func (c currentClient) produce(ctx context.Context, records []*kgo.Record) error {
+	for some := range slices.Chunk(records, c.batchRecords) {
+		if err := c.flush(ctx, some); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c currentClient) flush(ctx context.Context, records []*kgo.Record) error {
 	results := kgo.AbortingFirstErrPromise(c.kafka)
 	for _, r := range records {
 		// A copy, because kgo writes to the records that it is given.

@@ -35,6 +35,10 @@ type stream struct {
 	sent, stored codec.Codec
 	// old clients speak Kafka 0.8: version 0 of every request, and format v0.
 	old bool
+	// singly sends one record a batch. Those are stored as they are, and kproxy
+	// compresses them to zstd on the way out, after merging them as merge says.
+	singly bool
+	merge  rewrite.Merge
 }
 
 var streams = []stream{
@@ -47,19 +51,28 @@ var streams = []stream{
 	{sent: codec.LZ4, stored: codec.Zstd},
 	{sent: codec.Zstd, stored: codec.Zstd},
 	{sent: codec.None, stored: codec.Zstd, old: true},
+	{singly: true, merge: rewrite.MergeNone},
+	{singly: true, merge: rewrite.MergeAll},
 }
 
 func (s stream) topic() string {
-	if s.old {
+	switch {
+	case s.old:
 		return "old-client"
+	case s.singly:
+		return fmt.Sprintf("merge-%s", s.merge)
+	default:
+		return fmt.Sprintf("%s-to-%s", s.sent, s.stored)
 	}
-	return fmt.Sprintf("%s-to-%s", s.sent, s.stored)
 }
 
 func (s stream) rule() proxy.Rule {
 	rule := proxy.Rule{Topics: []string{s.topic()}, Produce: &rewrite.Target{Recompress: true, Codec: s.stored}}
 	if s.old {
 		rule.Fetch = &proxy.FetchRule{Accept: []codec.Codec{codec.None}}
+	}
+	if s.singly {
+		rule.Fetch = &proxy.FetchRule{Target: rewrite.Target{Recompress: true, Codec: codec.Zstd, Merge: s.merge}}
 	}
 	return rule
 }

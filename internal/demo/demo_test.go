@@ -54,7 +54,14 @@ func TestRunReportsRealFigures(t *testing.T) {
 	if in, out, _ := figures("v2 zstd +v2 zstd"); in != out {
 		t.Errorf("zstd went from %v bytes to %v, but should be left alone", in, out)
 	}
-	for _, want := range []string{"The data is generated", "wrote 400 messages in format v0", "All 3600 records came back equal"} {
+	// Without its comma, as the numbers are.
+	if in, _, saved := figures("codec: zstd merge: none"); in < 300*recordsPerRound || saved > 25 {
+		t.Errorf("one record a batch: %v bytes in, %v%% saved without merging", in, saved)
+	}
+	if in, _, saved := figures("codec: zstd merge: all"); in < 300*recordsPerRound || saved < 80 {
+		t.Errorf("one record a batch: %v bytes in, %v%% saved by merging", in, saved)
+	}
+	for _, want := range []string{"The data is generated", "wrote 400 messages in format v0", "All 4400 records came back equal"} {
 		if !strings.Contains(text, want) {
 			t.Errorf("no %q in:\n%s", want, text)
 		}

@@ -18,8 +18,9 @@ The data is generated, a made-up JSON request log; your own will give other figu
 func report(families []*dto.MetricFamily, records int) string {
 	var b strings.Builder
 	writeStreams(&b, families)
+	writeMerging(&b, families)
 	writeCodecs(&b, families)
-	b.WriteString("\nThe bytes are in compressing what was not; gzip to zstd mainly makes reading cheaper.\n")
+	b.WriteString("\nThe bytes are in compressing what was not, and in merging small batches;\ngzip to zstd mainly makes reading cheaper.\n")
 	fmt.Fprintf(&b, "\nA Kafka 0.8 client, which Kafka 4 would disconnect, wrote %d messages in format v0.\n", records)
 	b.WriteString("They were stored as v2, and it read them back as v0.\n")
 	fmt.Fprintf(&b, "\nAll %d records came back equal.\n", records*len(streams))
@@ -31,17 +32,31 @@ func writeStreams(b *strings.Builder, m snapshot) {
 	b.WriteString("\nThe same records from each producer, and what kproxy passed to the broker:\n\n")
 	fmt.Fprintf(b, row, "producer sends", "broker stores", "bytes in", "bytes out", "saved")
 	for _, s := range streams {
-		bytesAt := func(peer string) float64 {
-			return m.sum("kproxy_topic_bytes_total", prometheus.Labels{"direction": "produce", "peer": peer, "topic": s.topic()})
+		if s.singly {
+			continue
 		}
-		in, out := bytesAt("client"), bytesAt("broker")
+		in, out := m.topicBytes(s, "produce", "client"), m.topicBytes(s, "produce", "broker")
 		format := "v2"
 		if s.old {
 			format = "v0"
 		}
-		fmt.Fprintf(b, row, format+" "+s.sent.String(), "v2 "+s.stored.String(), grouped(in), grouped(out), fmt.Sprintf("%.0f%%", 100*(in-out)/in))
+		fmt.Fprintf(b, row, format+" "+s.sent.String(), "v2 "+s.stored.String(), grouped(in), grouped(out), saved(in, out))
 	}
 }
+
+func writeMerging(b *strings.Builder, m snapshot) {
+	const row = "  %-32s %11s %11s %7s\n"
+	b.WriteString("\nThe same records stored one to a batch, and what kproxy passed to a consumer that is behind:\n\n")
+	fmt.Fprintf(b, row, "fetch rule", "bytes in", "bytes out", "saved")
+	for _, s := range streams {
+		if s.singly {
+			in, out := m.topicBytes(s, "fetch", "broker"), m.topicBytes(s, "fetch", "client")
+			fmt.Fprintf(b, row, "codec: zstd, merge: "+s.merge.String(), grouped(in), grouped(out), saved(in, out))
+		}
+	}
+}
+
+func saved(in, out float64) string { return fmt.Sprintf("%.0f%%", 100*(in-out)/in) }
 
 func writeCodecs(b *strings.Builder, m snapshot) {
 	const row = "  %-8s %-11s %11s %11s %10s %16s\n"
@@ -63,6 +78,10 @@ func writeCodecs(b *strings.Builder, m snapshot) {
 
 // A snapshot is what /metrics would show.
 type snapshot []*dto.MetricFamily
+
+func (s snapshot) topicBytes(of stream, direction, peer string) float64 {
+	return s.sum("kproxy_topic_bytes_total", prometheus.Labels{"direction": direction, "peer": peer, "topic": of.topic()})
+}
 
 // sum adds up the counters of that name that have these labels.
 func (s snapshot) sum(name string, labels prometheus.Labels) (total float64) {
