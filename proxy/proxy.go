@@ -128,7 +128,7 @@ func newProxy(o Options) *Proxy {
 		p.metrics.WatchAuto(func() (level, resting int) { return controller.State(time.Now()) })
 	}
 	if o.Estimate {
-		p.exchanges.Estimator = estimate.New(p.metrics)
+		p.exchanges.Estimator = estimate.New(p.metrics, p.log)
 	}
 
 	startSeries(p.metrics)

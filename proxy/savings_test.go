@@ -39,6 +39,13 @@ func TestEveryFetchVersionGetsMergedBatches(t *testing.T) {
 	equal(t, "batches and acquired ranges", [2]int{len(batchtest.Batches(t, shared.Records)), len(shared.AcquiredRecords)}, [2]int{1, 1})
 }
 
+func TestOldConsumersGainInFrontOfKafka3Too(t *testing.T) {
+	r := startWith(t, brokertest.Kafka3(), fetching(rewrite.Target{Recompress: true, Codec: codec.Gzip, Merge: rewrite.MergeAll}))
+	r.broker.SetLog(0, singles(100)...)
+	equal(t, "batches", len(batchtest.Batches(t, fetch(r.dial(), brokertest.Fetch(2, 0))[0].RecordBatches)), 1)
+	equal(t, "upstream version", r.upstreamFetch().Version, 10)
+}
+
 func gathering() proxy.Options {
 	return proxy.Options{Rules: []proxy.Rule{
 		{ClientIDs: []string{"urgent"}, Fetch: &proxy.FetchRule{}},

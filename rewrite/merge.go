@@ -1,6 +1,9 @@
 package rewrite
 
-import "kproxy/internal/record"
+import (
+	"kproxy/codec"
+	"kproxy/internal/record"
+)
 
 // Merge says which neighbouring batches of a fetched partition become one.
 // Offsets, timestamps, headers, leader epochs and transaction outcomes stay exact.
@@ -29,41 +32,51 @@ const (
 )
 
 // merge makes one batch of those that set begins with, if that takes fewer
-// bytes. If not, c is empty but for c.apart.
-func (w *worker) merge(set []byte, part *Partition) (c conversion, _ error) {
+// bytes. If not, c has no bytes. The result may grow to room.
+func (w *worker) merge(set []byte, part *Partition, room int) (c conversion, _ error) {
 	policy := &part.Policy
 	merger := record.Merger{AnyProducer: policy.Target.Merge == MergeAll}
 	if !worthTrying(merger, set) {
 		return c, nil
 	}
 	pl := policy.plan(record.Batch(set), fetch)
-	taken, count, err := w.gather(&merger, set, policy, pl.want)
-	if count < 2 {
-		if err == nil || isMemoryError(err) {
-			return c, err
-		}
-		if count == 0 && pl.want == pl.have { // otherwise the rewrite that follows counts it
-			c.lost.skipped[newError(0, err).Reason]++
-		}
-		return c, nil
+	if pl.want.codec == codec.None && pl.have.codec != codec.None {
+		return c, nil // wider deltas would cost as much as the saved headers
 	}
+	run, err := w.gather(&merger, set, policy, pl.want)
 	if isMemoryError(err) {
 		return c, err
+	}
+	if run.batches == 0 && err != nil && pl.want == pl.have { // or else the rewrite that follows counts it
+		c.lost.skipped[newError(0, err).Reason]++
+	}
+	if run.batches < 2 {
+		return c, nil
 	}
 
 	merged := merger.Finish(w.merged)
 	pl.have = shapeOf(merged)
-	c = conversion{unit: unit{first: merged, bytes: set[:taken], lastOffset: merged.LastOffset()}, from: part.Offset}
+	c = conversion{unit: unit{first: merged, bytes: set[:run.bytes], lastOffset: merged.LastOffset()}, from: part.Offset}
 	if c, err = w.attempt(c, pl, pl.want, policy); isMemoryError(err) {
 		return c, err
 	}
 	if c.same {
 		c.same, c.out = false, merged
 	}
-	if err != nil || len(c.out) >= taken {
-		return conversion{apart: taken}, nil
+	// Batches that would each be compressed anew take more bytes apart than
+	// together, even where both are more than was stored.
+	shrinks := len(c.out) < run.bytes || !run.passable && len(c.out) < len(merged) && len(c.out) <= room
+	if err != nil || !shrinks {
+		return conversion{apart: run.bytes}, nil
 	}
 	return c, nil
+}
+
+// gathered is the batches that went into a merged one.
+type gathered struct {
+	batches, bytes int
+	// passable is true if one of them could have gone on as it came.
+	passable bool
 }
 
 // worthTrying spares a batch from being opened when it will stay alone anyway.
@@ -81,9 +94,9 @@ func rawSize(b record.Batch) int { return b.Codec().SizeHint(b[record.HeaderLen:
 
 // gather appends batches to w.merged for as long as they merge and are all to
 // get one shape. The error is why the next one could not be opened.
-func (w *worker) gather(m *record.Merger, set []byte, policy *Policy, want shape) (taken, count int, _ error) {
+func (w *worker) gather(m *record.Merger, set []byte, policy *Policy, want shape) (run gathered, _ error) {
 	if err := reuse(w.mem, &w.merged, record.HeaderLen+len(set)); err != nil {
-		return 0, 0, err
+		return run, err
 	}
 	w.merged = w.merged[:record.HeaderLen]
 	most := min(maxMergedBytes, w.limits.MaxDecompressedBytes)
@@ -93,7 +106,7 @@ func (w *worker) gather(m *record.Merger, set []byte, policy *Policy, want shape
 		}
 		records, err := w.open(unit{first: b})
 		if err != nil {
-			return taken, count, err
+			return run, err
 		}
 		// A record takes at least a byte, which bounds a count that lies.
 		size := len(records) + min(b.Count(), len(records))*record.MaxGrowth
@@ -101,13 +114,13 @@ func (w *worker) gather(m *record.Merger, set []byte, policy *Policy, want shape
 			break
 		}
 		if err := reserve(w.mem, &w.merged, size); err != nil {
-			return taken, count, err
+			return run, err
 		}
 		var ok bool
 		if w.merged, ok = m.Append(w.merged, b, records); !ok {
 			break
 		}
-		taken, count = taken+len(b), count+1
+		run = gathered{run.batches + 1, run.bytes + len(b), run.passable || shapeOf(b) == want}
 	}
-	return taken, count, nil
+	return run, nil
 }

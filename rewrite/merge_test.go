@@ -197,9 +197,26 @@ func TestADamagedBatchIsNeverMerged(t *testing.T) {
 }
 
 func TestMergingThatWouldNotShrinkIsNotDone(t *testing.T) {
+	// Wider deltas cost these more than their headers do.
+	if res, _ := fetch(t, textLog(codec.None, 50, 60), merging(codec.None, rewrite.MergeAll)); len(res.Records) > len(textLog(codec.None, 50, 60)) {
+		t.Errorf("merging made %d bytes of %d", len(res.Records), res.In)
+	}
 	res, tally := fetch(t, textLog(codec.Zstd, 50, 50), merging(codec.None, rewrite.MergeAll))
-	if n := len(batchtest.Batches(t, res.Records)); n != 50 || tally.Work[0].RawBytes > 2*len(res.Records) {
+	if n := len(batchtest.Batches(t, res.Records)); n != 50 || tally.Work[0].RawBytes > len(res.Records) {
 		t.Errorf("%d batches, for %d bytes of work on %d", n, tally.Work[0].RawBytes, len(res.Records))
+	}
+}
+
+func TestMergingIsWeighedAgainstWhatWouldBeSentOtherwise(t *testing.T) {
+	set, policy := textLog(codec.Zstd, 100, 30), merging(codec.Gzip, rewrite.MergeNone)
+	policy.Peer = upToV1
+	apart, _ := fetch(t, set, policy)
+	policy.Target.Merge = rewrite.MergeAll
+	if together, _ := fetch(t, set, policy); together.Out <= len(set) || together.Out >= apart.Out {
+		t.Errorf("stored: %d, apart: %d, together: %d bytes", len(set), apart.Out, together.Out)
+	}
+	if res := run(t, rewriter.Fetch, noLimit, rewrite.Partition{Records: set, Policy: policy, MaxBytes: len(set)}).Results[0]; res.Out > len(set) {
+		t.Errorf("%d bytes, where the limit is %d", res.Out, len(set))
 	}
 }
 

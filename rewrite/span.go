@@ -63,7 +63,7 @@ func (w *worker) runSpan(span []byte, part *Partition, r room) (outcome, error) 
 		var err error
 		rest := span[len(o.taken):]
 		if len(o.taken) >= mergeFrom {
-			c, err = w.merge(rest, part)
+			c, err = w.merge(rest, part, r.all-len(o.output()))
 			mergeFrom = len(o.taken) + c.apart
 		}
 		if err == nil && c.bytes == nil {

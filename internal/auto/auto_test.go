@@ -26,12 +26,13 @@ func simulate() *simulation {
 
 // run offers a load for a time, and returns the levels in the order of their use.
 func (s *simulation) run(mbPerSecond float64, d time.Duration) (levels []int) {
-	const step = 50 * time.Millisecond
+	const step = 25 * time.Millisecond
 	for end := s.now.Add(d); s.now.Before(end); s.now = s.now.Add(step) {
 		mb := mbPerSecond * step.Seconds() * (0.7 + 0.6*s.rng.Float64())
 		level := s.Choose(Topic{Name: "t"}, int(mb*1e6), s.now)
-		s.Spent(time.Duration(mb*s.cost[level]*float64(time.Second)), level > 0)
-		s.Spent(time.Duration(s.other*float64(step)), false)
+		s.Spent(time.Duration(mb*s.cost[level]*float64(time.Second)), min(level, 1)*int(mb*1e6))
+		s.Spent(time.Duration(s.other*float64(step)), 0)
+		level, _ = s.State(s.now)
 		levels = append(levels, level)
 	}
 	return slices.Compact(levels)
@@ -80,14 +81,41 @@ func TestOtherCodecWorkCountsAgainstTheBudget(t *testing.T) {
 func TestATopicThatDoesNotShrinkRestsAndIsTriedAgain(t *testing.T) {
 	s := simulate()
 	sealed, open := Topic{Name: "sealed"}, Topic{Name: "open"}
-	for range trialFrames {
-		s.Shrank(sealed, 1000, 990, s.now)
-		s.Shrank(open, 1000, 900, s.now)
+	tailed, unnamed := Topic{Name: "tailed"}, Topic{ID: [16]byte{1}}
+	const large, small = 100_000, 1000
+	for range 300 {
+		s.Shrank(sealed, large, large-100, s.now)
+		s.Shrank(unnamed, large, large, s.now)
+		s.Shrank(open, large, large/2, s.now)
+		s.Shrank(tailed, small, small, s.now)
 	}
-	_, resting := s.State(s.now)
-	got := []int{resting, s.Choose(sealed, 1, s.now), s.Choose(open, 1, s.now), s.Choose(Topic{"sealed", true}, 1, s.now), s.Choose(sealed, 1, s.now.Add(restPeriod))}
-	if want := []int{1, 0, 7, 7, 7}; !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
+	if _, resting := s.State(s.now); resting != 3 {
+		t.Errorf("%d topics rest, want 3", resting)
+	}
+	for _, c := range []struct {
+		topic       Topic
+		size, level int
+	}{
+		{sealed, large, 0}, {Topic{Name: "sealed", ID: [16]byte{9}}, large, 0}, {Topic{Name: "sealed", Fetch: true}, large, 7},
+		{unnamed, large, 0}, {Topic{ID: [16]byte{2}}, large, 7}, {open, large, 7}, {tailed, small, 0}, {tailed, large, 7},
+	} {
+		if got := s.Choose(c.topic, c.size, s.now); got != c.level {
+			t.Errorf("%+v: level %d", c, got)
+		}
+	}
+	if got := s.Choose(sealed, large, s.now.Add(restPeriod)); got != 7 {
+		t.Errorf("after its rest the level is %d", got)
+	}
+}
+
+func TestTrafficThatHasBecomeCheapIsCompressedAgain(t *testing.T) {
+	s := simulate()
+	cheap := s.cost
+	s.cost = map[int]float64{1: 1, 3: 1, 7: 1}
+	s.run(25, 3*time.Second)
+	s.cost = cheap
+	if got := s.run(25, time.Minute); !slices.Equal(got, []int{0, 7}) {
+		t.Errorf("the levels were %v", got)
 	}
 }
 

@@ -23,6 +23,9 @@ const (
 	downAt, upAt = 0.85, 0.5
 	// A hold doubles each time that a rise has to be taken back soon after.
 	firstHold, longestHold = 5 * time.Second, 5 * time.Minute
+	// While batches go on as they came, a few are compressed now and then. The
+	// traffic may have become cheaper, and nothing else would show it.
+	probeEvery, probeBytes = 10 * time.Second, 2 << 20
 )
 
 // Controller is one proxy's choice. It is safe for concurrent use.
@@ -37,7 +40,10 @@ type Controller struct {
 	// The current window.
 	began        time.Time
 	cpu, autoCPU time.Duration
-	offered      int
+	// offered is what came to Choose, and done what autoCPU was spent on.
+	offered, done int
+	probeLeft     int
+	nextProbe     time.Time
 
 	// calmRung is the strongest that every window since calmSince had room for.
 	calmRung  int
@@ -45,12 +51,12 @@ type Controller struct {
 	hold      time.Duration
 	rose      time.Time
 
-	topics map[Topic]*trial
+	topics map[kind]*trial
 }
 
 // New returns a Controller for a budget of cores. It starts at the strongest level.
 func New(cores float64, now time.Time) *Controller {
-	return &Controller{cores: cores, rung: len(rungs) - 1, began: now, hold: firstHold, topics: map[Topic]*trial{}}
+	return &Controller{cores: cores, rung: len(rungs) - 1, began: now, hold: firstHold, topics: map[kind]*trial{}}
 }
 
 // Choose returns the level for size bytes of a topic, or 0 to leave them alone.
@@ -58,20 +64,23 @@ func (c *Controller) Choose(topic Topic, size int, now time.Time) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.adjust(now)
-	if c.topics[topic].resting(now) {
+	if c.topics[kindOf(topic, size)].resting(now) {
 		return 0
 	}
-	c.offered += size
+	if c.offered += size; c.rung == 0 && size <= c.probeLeft && size > 0 {
+		c.probeLeft -= size
+		return rungs[1].level
+	}
 	return rungs[c.rung].level
 }
 
-// Spent accounts for the codec work on one frame. chosen says whether any of it
-// was at a level from Choose; the rest counts against the budget too.
-func (c *Controller) Spent(cpu time.Duration, chosen bool) {
+// Spent accounts for the codec work on one frame. chosen is how many of its bytes
+// were at a level from Choose; work on other frames counts against the budget too.
+func (c *Controller) Spent(cpu time.Duration, chosen int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.cpu += cpu; chosen {
-		c.autoCPU += cpu
+	if c.cpu += cpu; chosen > 0 {
+		c.autoCPU, c.done = c.autoCPU+cpu, c.done+chosen
 	}
 }
 
@@ -94,8 +103,8 @@ func (c *Controller) adjust(now time.Time) {
 	if seconds < window.Seconds() {
 		return
 	}
-	if c.rung > 0 && c.offered > 0 && c.autoCPU > 0 {
-		c.cost = c.autoCPU.Seconds() / float64(c.offered) / rungs[c.rung].weight
+	if c.done > 0 {
+		c.cost = c.autoCPU.Seconds() / float64(c.done) / rungs[max(c.rung, 1)].weight
 	}
 	switch room := c.strongest(upAt, seconds); {
 	case c.rung > 0 && c.cpu.Seconds() > downAt*c.cores*seconds:
@@ -110,7 +119,10 @@ func (c *Controller) adjust(now time.Time) {
 	if c.calmRung > 0 && now.Sub(c.calmSince) >= c.hold {
 		c.rung, c.calmRung, c.rose = c.calmRung, 0, now
 	}
-	c.began, c.cpu, c.autoCPU, c.offered = now, 0, 0, 0
+	c.began, c.cpu, c.autoCPU, c.offered, c.done, c.probeLeft = now, 0, 0, 0, 0, 0
+	if c.rung == 0 && !now.Before(c.nextProbe) {
+		c.probeLeft, c.nextProbe = probeBytes, now.Add(probeEvery)
+	}
 }
 
 // strongest returns the rung at which the window would have stayed within a
@@ -132,5 +144,5 @@ func (c *Controller) fall(to int, now time.Time) {
 	default:
 		c.hold = firstHold
 	}
-	c.rung, c.calmRung, c.rose = to, 0, time.Time{}
+	c.rung, c.calmRung, c.rose, c.nextProbe = to, 0, time.Time{}, now.Add(probeEvery)
 }

@@ -3,8 +3,9 @@ package auto
 import "time"
 
 const (
-	// A topic is judged after this many bytes or frames, whichever comes first.
-	trialBytes, trialFrames = 256 << 10, 20
+	// A topic is judged after this many bytes.
+	trialBytes = 256 << 10
+	smallBytes = 4 << 10
 	// worthwhile is the least share of a topic's bytes that is worth the CPU.
 	worthwhile = 0.03
 	restPeriod = 30 * time.Second
@@ -16,14 +17,30 @@ const (
 // Topic is a topic in one direction: merging can make one shrink on Fetch that
 // does not on Produce.
 type Topic struct {
+	// Name is empty if only the ID is known.
 	Name  string
+	ID    [16]byte
 	Fetch bool
+}
+
+// kind sets a topic's small portions apart. That single records do not shrink,
+// for a consumer that keeps up, says nothing about another consumer's backlog.
+type kind struct {
+	Topic
+	small bool
+}
+
+func kindOf(topic Topic, size int) kind {
+	if topic.Name != "" {
+		topic.ID = [16]byte{} // it comes with some versions only
+	}
+	return kind{topic, size < smallBytes}
 }
 
 // trial is what compressing a topic has gained lately.
 type trial struct {
-	in, out, frames int
-	restUntil       time.Time
+	in, out   int
+	restUntil time.Time
 }
 
 func (t *trial) resting(now time.Time) bool { return t != nil && now.Before(t.restUntil) }
@@ -36,16 +53,16 @@ func (c *Controller) Shrank(topic Topic, in, out int, now time.Time) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t := c.topics[topic]
+	key := kindOf(topic, in)
+	t := c.topics[key]
 	if t == nil {
 		if len(c.topics) >= maxTopics {
 			clear(c.topics)
 		}
 		t = new(trial)
-		c.topics[topic] = t
+		c.topics[key] = t
 	}
-	t.in, t.out, t.frames = t.in+in, t.out+out, t.frames+1
-	if t.in < trialBytes && t.frames < trialFrames {
+	if t.in, t.out = t.in+in, t.out+out; t.in < trialBytes {
 		return
 	}
 	if float64(t.in-t.out) < worthwhile*float64(t.in) {

@@ -143,7 +143,11 @@ func (r *rule) checkAccept(d *decoder) {
 	if c == nil || *c == codec.None || r.accept == nil || !d.sound("rules[].fetch.accept") {
 		return
 	}
-	if !slices.Contains(r.accept, *c) {
+	switch {
+	case slices.Contains(r.accept, *c):
+	case c == autoCodec:
+		d.fail("rules[].fetch.codec", `"auto" writes zstd, which is not in this rule's accept list; add it there or choose a codec from it`)
+	default:
 		d.fail("rules[].fetch.codec", fmt.Sprintf("%q is not in this rule's accept list; add it there or choose a codec from it", *c))
 	}
 }

@@ -5,7 +5,10 @@ package estimate
 import (
 	"bytes"
 	"context"
+	"log/slog"
 	"math"
+	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -37,17 +40,33 @@ var candidates = []rewrite.Target{
 	{Recompress: true, Codec: codec.Zstd, Level: 3},
 }
 
-// Estimator takes samples. A nil one takes none.
+// Estimator takes samples.
 type Estimator struct {
+	log     *slog.Logger
 	metrics *metrics.Metrics
 	// rewriter and memory are its own, so that no request ever waits for it.
-	rewriter *rewrite.Rewriter
-	memory   *budget.Account
-	clock    cpuclock.Sampler
-	epoch    time.Time
-	samples  chan sample
-	// The time since epoch at which each direction's next sample is due, or taken.
-	produceDue, fetchDue atomic.Int64
+	rewriter       *rewrite.Rewriter
+	memory         *budget.Account
+	clock          cpuclock.Sampler
+	epoch          time.Time
+	samples        chan sample
+	produce, fetch lane
+}
+
+// lane is the state of one direction.
+type lane struct {
+	// due is the time since epoch for the next sample, or taken.
+	due atomic.Int64
+	// largest is about the largest offer of late.
+	largest atomic.Int64
+}
+
+// picks decides about an offer by chance, so that samples stand for the bytes
+// that pass and not for the frames: of a large one, a sample holds only the start.
+func (l *lane) picks(size int) bool {
+	weight, largest := int64(max(size, sampleBytes)), l.largest.Load()
+	l.largest.Store(max(weight, largest-largest/512)) // a lost update does no harm
+	return weight >= largest || rand.Int64N(largest) < weight
 }
 
 type sample struct {
@@ -56,31 +75,29 @@ type sample struct {
 }
 
 // New returns an Estimator that does nothing until Run.
-func New(m *metrics.Metrics) *Estimator {
+func New(m *metrics.Metrics, log *slog.Logger) *Estimator {
 	return &Estimator{
-		metrics: m, rewriter: rewrite.New(rewrite.Limits{MaxDecompressedBytes: maxRawBytes}), memory: budget.NewAccount(math.MaxInt64),
+		log: log, metrics: m, rewriter: rewrite.New(rewrite.Limits{MaxDecompressedBytes: maxRawBytes}), memory: budget.NewAccount(math.MaxInt64),
 		epoch: time.Now(), samples: make(chan sample, 2),
 	}
 }
 
-func (e *Estimator) due(dir metrics.Direction) *atomic.Int64 {
+func (e *Estimator) lane(dir metrics.Direction) *lane {
 	if dir == metrics.Produce {
-		return &e.produceDue
+		return &e.produce
 	}
-	return &e.fetchDue
+	return &e.fetch
 }
 
 // Offer copies the start of a records field if a sample is due. It never blocks.
 func (e *Estimator) Offer(dir metrics.Direction, records []byte) {
-	if e == nil {
-		return
-	}
-	due := e.due(dir).Load()
-	if int64(time.Since(e.epoch)) < due {
+	l := e.lane(dir)
+	due := l.due.Load()
+	if !l.picks(len(records)) || int64(time.Since(e.epoch)) < due {
 		return
 	}
 	records = record.Prefix(records, sampleBytes)
-	if len(records) > 0 && len(records) <= maxSampleBytes && e.due(dir).CompareAndSwap(due, taken) {
+	if len(records) > 0 && len(records) <= maxSampleBytes && l.due.CompareAndSwap(due, taken) {
 		e.samples <- sample{dir, bytes.Clone(records)} // there is room for one of each direction
 	}
 }
@@ -92,7 +109,7 @@ func (e *Estimator) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case s := <-e.samples:
-			e.due(s.dir).Store(int64(pauseAfter(e.measure(ctx, s)) + time.Since(e.epoch)))
+			e.lane(s.dir).due.Store(int64(pauseAfter(e.measure(ctx, s)) + time.Since(e.epoch)))
 		}
 	}
 }
@@ -108,6 +125,10 @@ func (e *Estimator) measure(ctx context.Context, s sample) (cost time.Duration) 
 	defer func() {
 		lease.Release()
 		cost += timer.Stop()
+		if v := recover(); v != nil { // a guess is not worth the process
+			e.log.Error("an estimate failed", "panic", v, "stack", string(debug.Stack()))
+			cost = time.Second
+		}
 	}()
 	run := e.rewriter.Fetch
 	if s.dir == metrics.Produce {

@@ -1,6 +1,7 @@
 package estimate
 
 import (
+	"log/slog"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -12,7 +13,7 @@ import (
 )
 
 func TestOneSampleOfEachDirectionIsTakenAtATime(t *testing.T) {
-	e := New(metrics.New(nil, metrics.Options{}))
+	e := New(metrics.New(nil, metrics.Options{}), slog.Default())
 	records := batchtest.Legacy(1, codec.None, batchtest.Text(0, 5000))
 	for range 10 {
 		e.Offer(metrics.Produce, records[:10]) // no whole batch
@@ -30,7 +31,7 @@ func TestOneSampleOfEachDirectionIsTakenAtATime(t *testing.T) {
 
 func TestASampleThatCannotBeReadCountsForNoCodec(t *testing.T) {
 	registry := prometheus.NewRegistry()
-	e := New(metrics.New(registry, metrics.Options{}))
+	e := New(metrics.New(registry, metrics.Options{}), slog.Default())
 	good := batchtest.V2(codec.Gzip, batchtest.Text(0, 10))
 	bomb := batchtest.V2(codec.Zstd, []batchtest.Record{{Value: make([]byte, 2*maxRawBytes)}})
 	for i, records := range [][]byte{batchtest.Damaged(good), bomb, good} {
@@ -42,5 +43,24 @@ func TestASampleThatCannotBeReadCountsForNoCodec(t *testing.T) {
 	}
 	if used, _ := e.memory.Usage(); used != 0 {
 		t.Errorf("%d bytes are still held", used)
+	}
+}
+
+func TestSamplesStandForBytesAndNotForFrames(t *testing.T) {
+	const small, large = 1000, 1 << 20
+	var l lane
+	var sampled [2]int
+	for range 2000 {
+		for range 100 {
+			if l.picks(small) {
+				sampled[0] += small
+			}
+		}
+		if l.picks(large) {
+			sampled[1] += sampleBytes
+		}
+	}
+	if got, want := float64(sampled[0])/float64(sampled[1]), 100.0*small/large; got < 0.8*want || got > 1.3*want {
+		t.Errorf("small frames are %.3f of the large ones in the samples, and %.3f in the traffic", got, want)
 	}
 }

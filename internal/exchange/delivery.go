@@ -68,7 +68,7 @@ func (x *exchange) deliver(reply received, slots []slot, maxBytes int, run rewri
 	j := job{dir: metrics.Fetch, parts: make([]rewrite.Partition, 0, len(d.slots))}
 	for _, s := range d.slots {
 		s.input.Records = *s.records
-		x.add(&j, s.name, s.input)
+		x.add(&j, s.topicKey, s.input)
 	}
 	out, err := run(reply.Lease, j.parts, min(maxBytes, x.maxRecordBytes()))
 	if err != nil {

@@ -41,9 +41,10 @@ func (x *exchange) fetch() error {
 		}
 	}
 	// A broker before Kafka 4 keeps zstd topics from old versions. One that serves
-	// v0-3 is left to do so until it says that it cannot.
+	// v0-3 is left to do so until it says that it cannot, or its wrappers would
+	// stand in the way of merging.
 	beforeKafka4 := f.versions.Serves(kmsg.Fetch, 0) || x.AlwaysTranslate
-	if f.version != req.Version || x.brokerRefusedZstd || beforeKafka4 && req.Version >= compat.FetchV2Format {
+	if f.version != req.Version || x.brokerRefusedZstd || beforeKafka4 && (req.Version >= compat.FetchV2Format || f.anyRule(merges)) {
 		f.allowZstd()
 	}
 	x.translated = f.version != req.Version
@@ -126,11 +127,17 @@ func (f *fetching) convertsDown() bool {
 	if min(f.req.Version, f.version) < compat.FetchV2Format {
 		return true
 	}
-	return f.mayDowngrade() && slices.ContainsFunc(f.req.Topics, func(t kmsg.FetchRequestTopic) bool {
-		format := f.rules.Fetch(t.Topic).Format
-		return format == rewrite.V0 || format == rewrite.V1
-	})
+	return f.mayDowngrade() && f.anyRule(namesOldFormat)
 }
+
+// anyRule tests the target of each topic that the request names.
+func (f *fetching) anyRule(test func(rewrite.Target) bool) bool {
+	return slices.ContainsFunc(f.req.Topics, func(t kmsg.FetchRequestTopic) bool { return test(f.rules.Fetch(t.Topic).Target) })
+}
+
+func merges(t rewrite.Target) bool { return t.Merge != rewrite.MergeNone }
+
+func namesOldFormat(t rewrite.Target) bool { return t.Format == rewrite.V0 || t.Format == rewrite.V1 }
 
 // policy says what this client wants, and what it can read, of a topic.
 func (f *fetching) policy(topic string) rewrite.Policy {

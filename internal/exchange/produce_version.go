@@ -27,7 +27,7 @@ func (p *production) rewrite(in received, req *kmsg.ProduceRequest, versions com
 		name := p.topics.name(t.Topic, t.TopicID)
 		target := p.rules.Produce(name)
 		for _, part := range t.Partitions {
-			p.add(j, name, rewrite.Partition{Records: part.Records, Policy: rewrite.Policy{Target: target}})
+			p.add(j, topicKey{name, t.TopicID}, rewrite.Partition{Records: part.Records, Policy: rewrite.Policy{Target: target}})
 		}
 	}
 
@@ -69,9 +69,7 @@ func (p *production) optionalVersion(req *kmsg.ProduceRequest, parts []rewrite.P
 		return compat.ProduceV2Format, versions.Serves(kmsg.Produce, compat.ProduceV2Format) && slices.ContainsFunc(parts, wantsV2)
 	}
 	const lastWithSets = compat.ProduceV2Format - 1
-	staysV2 := func(part rewrite.Partition) bool {
-		return part.Policy.Target.Format != rewrite.V0 && part.Policy.Target.Format != rewrite.V1
-	}
+	staysV2 := func(part rewrite.Partition) bool { return !namesOldFormat(part.Policy.Target) }
 	return lastWithSets, versions.Serves(kmsg.Produce, lastWithSets) && req.Version < compat.TopicIDs &&
 		req.TransactionID == nil && !slices.ContainsFunc(parts, staysV2)
 }

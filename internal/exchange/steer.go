@@ -2,8 +2,10 @@ package exchange
 
 import (
 	"math/rand/v2"
+	"slices"
 	"time"
 
+	"kproxy/codec"
 	"kproxy/internal/auto"
 	"kproxy/internal/rules"
 	"kproxy/metrics"
@@ -14,21 +16,23 @@ import (
 type job struct {
 	dir   metrics.Direction
 	parts []rewrite.Partition
-	// chosen has the topic of each partition, by index, whose level codec auto chose.
-	chosen map[int]auto.Topic
+	// chosen are those whose level codec auto has chosen.
+	chosen []choice
+}
+
+type choice struct {
+	part  int
+	topic auto.Topic
 }
 
 // add appends a partition, and settles what codec auto means for it just now.
-func (x *exchange) add(j *job, topic string, part rewrite.Partition) {
+func (x *exchange) add(j *job, topic topicKey, part rewrite.Partition) {
 	if target := &part.Policy.Target; target.Level == rules.AutoLevel {
-		key := auto.Topic{Name: topic, Fetch: j.dir == metrics.Fetch}
+		key := auto.Topic{Name: topic.name, ID: topic.id, Fetch: j.dir == metrics.Fetch}
 		if target.Level = x.Auto.Choose(key, len(part.Records), time.Now()); target.Level == 0 {
 			*target = rewrite.Target{Format: target.Format}
 		} else {
-			if j.chosen == nil {
-				j.chosen = map[int]auto.Topic{}
-			}
-			j.chosen[len(j.parts)] = key
+			j.chosen = append(j.chosen, choice{len(j.parts), key})
 		}
 	}
 	j.parts = append(j.parts, part)
@@ -39,12 +43,21 @@ func (x *exchange) add(j *job, topic string, part rewrite.Partition) {
 func (x *exchange) learn(j *job, out *rewrite.Output) {
 	x.countWork(j.dir, &out.Tally)
 	if x.Auto != nil {
-		x.Auto.Spent(out.Tally.CPU(), len(j.chosen) > 0)
-		for i, topic := range j.chosen {
-			x.Auto.Shrank(topic, out.Results[i].In, out.Results[i].Out, time.Now())
+		chosen := 0
+		for _, c := range j.chosen {
+			res := &out.Results[c.part]
+			chosen += res.In
+			// What a consumer without zstd is sent says nothing about the topic.
+			if accept := j.parts[c.part].Policy.Peer.Accept; accept == nil || slices.Contains(accept, codec.Zstd) {
+				x.Auto.Shrank(c.topic, res.In, res.Out, time.Now())
+			}
 		}
+		x.Auto.Spent(out.Tally.CPU(), chosen)
 	}
-	if len(j.parts) > 0 {
-		x.Estimator.Offer(j.dir, j.parts[rand.IntN(len(j.parts))].Records)
+	if n := len(j.parts); n > 0 && x.Estimator != nil {
+		first := rand.IntN(n) // the earliest offer has the best chance
+		for i := range n {
+			x.Estimator.Offer(j.dir, j.parts[(first+i)%n].Records)
+		}
 	}
 }
