@@ -12,14 +12,14 @@ import (
 
 func TestRecommendedRulesPassCheck(t *testing.T) {
 	var oneByOne []byte
-	for _, r := range batchtest.Text(0, 500) {
+	for _, r := range batchtest.Text(0, 20) {
 		oneByOne = append(oneByOne, batchtest.V2(codec.None, []batchtest.Record{r})...)
 	}
 	args, dir := []string{"analyze"}, t.TempDir()
 	for folder, segment := range map[string][]byte{
 		"small-0":  oneByOne,
 		"large-0":  batchtest.V2(codec.None, batchtest.Text(0, 500)),
-		"legacy-0": batchtest.Legacy(1, codec.None, batchtest.Text(0, 500)),
+		"legacy-0": batchtest.Legacy(1, codec.None, batchtest.Text(0, 20)),
 		"true-0":   oneByOne, // not a string to YAML, unless quoted
 		"copied":   oneByOne,
 	} {

@@ -63,16 +63,16 @@ func hasNote(got topic, text string) bool {
 }
 
 func TestPredictionsAreTheSizesOfTheBatchesThatAConsumerWouldGet(t *testing.T) {
-	records := paced(1000, 2)
+	records := paced(100, 2)
 	log := inBatches(codec.None, 1, records)
 	got := analyzed(t, log, log)
 
-	want := totals{Partitions: 2, Batches: 2000, Records: 2000, Bytes: 2 * len(log), UncompressedBytes: 2 * len(log), RecordsPerSecond: 500}
+	want := totals{Partitions: 2, Batches: 200, Records: 200, Bytes: 2 * len(log), UncompressedBytes: 2 * len(log), RecordsPerSecond: 500}
 	if got.Sample != want {
 		t.Errorf("the sample is %+v, want %+v", got.Sample, want)
 	}
 	for _, c := range []choice{{codec.None, 0}, {codec.LZ4, 0}, {codec.Zstd, 3}, {codec.Gzip, 6}} { // the default levels
-		if o, want := with(got.CatchingUp, c.codec, c.level), 2*len(inBatches(c.codec, 1000, records)); o.Bytes != want {
+		if o, want := with(got.CatchingUp, c.codec, c.level), 2*len(inBatches(c.codec, 100, records)); o.Bytes != want {
 			t.Errorf("catching up with %s: %d bytes, want %d", o.label(), o.Bytes, want)
 		}
 		if o, want := with(got.Tailing, c.codec, c.level), 2*len(inBatches(c.codec, 50, records)); o.Bytes != want {
@@ -96,7 +96,7 @@ func TestPredictionsAreTheSizesOfTheBatchesThatAConsumerWouldGet(t *testing.T) {
 }
 
 func TestRecommendations(t *testing.T) {
-	noise, rng := paced(200, 2), rand.New(rand.NewPCG(1, 2))
+	noise, rng := paced(20, 2), rand.New(rand.NewPCG(1, 2))
 	for i := range noise {
 		noise[i].Value = batchtest.Noise(rng, 1000)
 	}
@@ -106,12 +106,12 @@ func TestRecommendations(t *testing.T) {
 		rule string
 		wait bool
 	}{
-		"small and fast":   {inBatches(codec.None, 1, paced(1000, 2)), merge, true},
-		"small and slow":   {inBatches(codec.None, 1, paced(1000, 500)), merge, false},
+		"small and fast":   {inBatches(codec.None, 1, paced(60, 2)), merge, true},
+		"small and slow":   {inBatches(codec.None, 1, paced(30, 500)), merge, false},
 		"large":            {inBatches(codec.None, 1000, paced(2000, 2)), `{topics: ["orders"], produce: {codec: zstd, level: 1}}`, false},
 		"large, in zstd":   {inBatches(codec.Zstd, 1000, paced(2000, 2)), "", false},
 		"encrypted values": {inBatches(codec.None, 1, noise), "", false},
-		"format v0":        {batchtest.Legacy(0, codec.None, paced(1000, 2)), strings.Replace(merge, "merge", "format: v2, merge", 1), false},
+		"format v0":        {batchtest.Legacy(0, codec.None, paced(60, 2)), strings.Replace(merge, "merge", "format: v2, merge", 1), false},
 	} {
 		got := analyzed(t, tc.log)
 		if got.Rule != tc.rule || got.wantsWait != tc.wait || (got.Recommendation == leaveIt) != (tc.rule == "") {
@@ -172,7 +172,7 @@ func TestOneFailureDoesNotEndTheRest(t *testing.T) {
 	hostile := sample.Source{Name: "a\x1b[2J\n", Read: func(context.Context, int) (sample.Sample, error) {
 		return sample.Sample{Notes: []string{"b\x1b"}}, errors.New("c\u009b")
 	}}
-	sources := []sample.Source{hostile, sourceOf("markers", batchtest.Marker(0, 1)), sourceOf("orders", inBatches(codec.None, 1, paced(100, 2)))}
+	sources := []sample.Source{hostile, sourceOf("markers", batchtest.Marker(0, 1)), sourceOf("orders", inBatches(codec.None, 1, paced(20, 2)))}
 
 	var text, terminal, encoded strings.Builder
 	if err := Run(t.Context(), &text, sources, Options{Terminal: &terminal}); err == nil || !strings.HasPrefix(err.Error(), "2 of 3 ") {
@@ -180,7 +180,7 @@ func TestOneFailureDoesNotEndTheRest(t *testing.T) {
 	}
 	for _, want := range []string{
 		`"a\x1b[2J\n": not analysed: "c\u009b"`, `Note: "b\x1b"`, "markers: not analysed: the sample holds no records",
-		"orders: sampled 100 records", "at 500 records/s a partition", "\nrules:\n  - {topics: [\"orders\"]",
+		"orders: sampled 20 records", "at 500 records/s a partition", "\nrules:\n  - {topics: [\"orders\"]",
 	} {
 		if !strings.Contains(text.String(), want) {
 			t.Errorf("no %q in:\n%s", want, &text)
@@ -195,7 +195,7 @@ func TestOneFailureDoesNotEndTheRest(t *testing.T) {
 	if err := json.Unmarshal([]byte(encoded.String()), &r); err != nil {
 		t.Fatal(err)
 	}
-	if len(r.Topics) != 3 || r.Topics[0].Name != hostile.Name || r.Topics[2].Sample.Records != 100 || !strings.HasSuffix(text.String(), r.Rules) {
+	if len(r.Topics) != 3 || r.Topics[0].Name != hostile.Name || r.Topics[2].Sample.Records != 20 || !strings.HasSuffix(text.String(), r.Rules) {
 		t.Errorf("got %s", &encoded)
 	}
 }

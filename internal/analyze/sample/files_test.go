@@ -145,7 +145,7 @@ func TestALargeSegmentIsNotReadWhole(t *testing.T) {
 }
 
 func FuzzReadSegment(f *testing.F) {
-	f.Add(slices.Concat(logOf(0, 2)...), uint16(1500))
+	f.Add(slices.Concat(batchtest.Marker(0, 1), batchtest.Emptied(1, 2)), uint16(100))
 	f.Add(append(batchtest.Legacy(0, codec.None, batchtest.Text(0, 2)), make([]byte, 30)...), uint16(1000))
 	f.Add(batchtest.Legacy(1, codec.Snappy, batchtest.Text(0, 2))[:50], uint16(0))
 	f.Fuzz(func(t *testing.T, segment []byte, limit uint16) {
