@@ -33,7 +33,7 @@ type Fetch struct {
 	MaxWait  time.Duration
 }
 
-// AutoLevel, as the Level of a Target with zstd, stands for codec auto: the
+// AutoLevel is the Level of a Target with zstd that stands for codec auto: the
 // strongest level that there is CPU for, or no rewrite at all.
 const AutoLevel = math.MinInt32
 
