@@ -134,10 +134,36 @@ func TestWhatIsStoredIsCountedByFormatAndCodec(t *testing.T) {
 	}
 }
 
-func TestWithoutTimestampsThereIsNoTailing(t *testing.T) {
-	got := analyzed(t, batchtest.Legacy(0, codec.Gzip, batchtest.Text(0, 40)))
-	if got.Tailing != nil || got.Sample.RecordsPerSecond != 0 || !hasNote(got, "no timestamps") || strings.Contains(topicText(&got), "tailing") {
-		t.Error(topicText(&got))
+func TestWithoutARateThereIsNoTailing(t *testing.T) {
+	for _, log := range [][]byte{batchtest.Legacy(0, codec.Gzip, batchtest.Text(0, 40)), inBatches(codec.None, 1, paced(40, 0))} {
+		got := analyzed(t, log)
+		if got.Tailing != nil || got.wantsWait || !hasNote(got, "no rate") || strings.Contains(topicText(&got), "tailing") {
+			t.Error(topicText(&got))
+		}
+	}
+}
+
+func TestTheWaitIsNotCreditedWithWhatTheCodecSaves(t *testing.T) {
+	all := func(bytes int) []outcome { return slices.Repeat([]outcome{{Bytes: bytes}}, len(choices)) }
+	for tailing, want := range map[int]bool{79: false, 60: true} {
+		got := topic{Sample: totals{Bytes: 100}, PerBatch: all(82), CatchingUp: all(20), Tailing: all(tailing)}
+		if got.recommend(true); got.wantsWait != want {
+			t.Errorf("from 82 bytes to %d: the wait is recommended: %v", tailing, got.wantsWait)
+		}
+	}
+}
+
+func TestKafkasOwnTopicsGetNoRule(t *testing.T) {
+	got, err := analyzeTopic(t.Context(), sourceOf("__consumer_offsets", inBatches(codec.None, 1, paced(60, 2))), DefaultSampleBytes, progress{})
+	if err != nil || got.Rule != "" || got.wantsWait || got.Recommendation != leaveIt || !hasNote(got, "Kafka's own") {
+		t.Error(topicText(&got), err)
+	}
+}
+
+func TestAMarkerDoesNotChangeTheRate(t *testing.T) {
+	got := analyzed(t, append(inBatches(codec.None, 1, paced(20, 2)), batchtest.Marker(20, 1)...))
+	if rate := got.Sample.RecordsPerSecond; math.Round(rate) != 500 {
+		t.Errorf("got %v records/s, want 500", rate)
 	}
 }
 
@@ -165,6 +191,15 @@ func TestTheLimitBoundsDecompressedBytesToo(t *testing.T) {
 	}
 	if last := runs[0][len(runs[0])-1].LastOffset(); got.Sample.Records != 1000 || last != 4999 {
 		t.Errorf("got %+v up to offset %d, want the newest 1000 records", got.Sample, last)
+	}
+}
+
+func TestTheLimitHoldsAcrossPartitionsOfDenseBatches(t *testing.T) {
+	dense := sample.Run{Batches: batchtest.V2(codec.Zstd, []batchtest.Record{{Value: make([]byte, 60_000)}})}
+	var got topic
+	runs, err := got.survey(slices.Repeat([]sample.Run{dense}, 40), 100_000)
+	if err != nil || len(runs) != 2 || got.Sample.Records != 2 || !hasNote(got, "full after 2 of the 40") {
+		t.Errorf("got %d runs, %+v, notes %q and error %v", len(runs), got.Sample, got.Notes, err)
 	}
 }
 

@@ -32,7 +32,13 @@ func (c choice) target(merge rewrite.Merge) rewrite.Target {
 // measure fills in what each choice and each format would make of the runs.
 func (t *topic) measure(runs []run, line progress) error {
 	m := meter{sampleBytes: t.Sample.Bytes}
-	single, backlog, tail := alone(runs), catchingUp(runs), tailing(runs)
+	single, backlog := alone(runs), catchingUp(runs)
+	var tail [][]byte
+	if t.Sample.RecordsPerSecond > 0 {
+		tail = tailing(runs)
+	} else {
+		t.notef("the batches have no timestamps, or none that differ, so there is no rate to tail them at")
+	}
 
 	t.Sample.DecompressCPUSeconds = min(m.readingCPU(backlog), m.readingCPU(backlog)).Seconds() // as in tryWarm
 	for _, c := range choices {
@@ -42,9 +48,6 @@ func (t *topic) measure(runs []run, line progress) error {
 		if tail != nil {
 			t.Tailing = append(t.Tailing, m.tryWarm(c, rewrite.MergeAll, tail))
 		}
-	}
-	if tail == nil {
-		t.notef("the records have no timestamps, so there is no rate to tail them at")
 	}
 	if slices.ContainsFunc(t.Stored, func(s stored) bool { return s.Format != rewrite.V2.String() && s.Codec == codec.None.String() }) {
 		t.notef("an uncompressed v0 or v1 message counts as a batch: the log does not show which were produced together")

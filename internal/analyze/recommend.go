@@ -23,11 +23,20 @@ const (
 // is fixed so that the same sample always gets the same advice.
 var affordable = []choice{{codec.Snappy, 0}, {codec.LZ4, 0}, {codec.Zstd, 1}, {codec.Zstd, 3}}
 
+// brokerTopics are written by the brokers themselves, and lie among the others
+// in log.dirs.
+var brokerTopics = []string{"__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"}
+
 // waitRule covers whole requests, so it cannot name topics.
 var waitRule = fmt.Sprintf("{fetch: {min_bytes: %dKiB, max_wait: %v}}", minBytes>>10, maxWait)
 
 // recommend sets the topic's rule, and the sentence that explains it.
 func (t *topic) recommend(named bool) {
+	if slices.Contains(brokerTopics, t.Name) {
+		t.notef("this is Kafka's own topic, which the brokers write without passing kproxy")
+		t.Recommendation = leaveIt
+		return
+	}
 	var sections, reasons []string
 	bytes := t.Sample.Bytes // what is stored, once the rule applies
 
@@ -39,7 +48,10 @@ func (t *topic) recommend(named bool) {
 	if i := pick(t.CatchingUp); smaller(t.CatchingUp[i].Bytes, bytes, worthARewrite) {
 		best := t.CatchingUp[i]
 		gains := fmt.Sprintf("%.1fx catching up", best.Ratio)
-		if t.wantsWait = t.Tailing != nil && smaller(t.Tailing[i].Bytes, bytes, worthARewrite); t.wantsWait {
+		// Without the wait, the fetch rule still compresses batch by batch.
+		withoutWait := min(bytes, t.PerBatch[i].Bytes)
+		t.wantsWait = t.Tailing != nil && smaller(t.Tailing[i].Bytes, withoutWait, worthARewrite)
+		if t.wantsWait {
 			gains += fmt.Sprintf(", %.1fx tailing", t.Tailing[i].Ratio)
 		}
 		sections = append(sections, "fetch: {"+t.settings(best)+", merge: all}")

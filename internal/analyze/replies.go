@@ -43,9 +43,8 @@ func catchingUp(runs []run) (replies [][]byte) {
 }
 
 // tailing gives each reply what arrives within one maxWait, or until it holds
-// minBytes. A batch without a timestamp comes alone; if all do, it returns nil.
+// minBytes. A batch without a timestamp comes alone.
 func tailing(runs []run) (replies [][]byte) {
-	timed := false
 	for _, r := range runs {
 		var reply []byte
 		var current int64
@@ -54,12 +53,9 @@ func tailing(runs []run) (replies [][]byte) {
 			if i > 0 && (wait != current || len(reply) >= minBytes || at < 0) {
 				replies, reply = append(replies, reply), nil
 			}
-			reply, current, timed = append(reply, r[i].Batch...), wait, timed || at >= 0
+			reply, current = append(reply, r[i].Batch...), wait
 		}
 		replies = append(replies, reply)
-	}
-	if !timed {
-		return nil
 	}
 	return replies
 }
@@ -81,6 +77,8 @@ func (r run) arrivals() []int64 {
 func recordsPerSecond(runs []run) float64 {
 	var records, seconds float64
 	for _, r := range runs {
+		// A marker has the broker's time, which may be years from the records' own.
+		r = slices.DeleteFunc(slices.Clone(r), func(b batch) bool { return b.records == 0 })
 		times := r.arrivals()
 		first := slices.IndexFunc(times, func(at int64) bool { return at >= 0 })
 		if first < 0 {

@@ -20,7 +20,7 @@ type topic struct {
 
 	PerBatch   []outcome `json:"per_batch,omitempty"`
 	CatchingUp []outcome `json:"catching_up,omitempty"`
-	// Tailing is empty if the records have no timestamps.
+	// Tailing is empty if the timestamps tell no rate.
 	Tailing []outcome    `json:"tailing,omitempty"`
 	Formats []formatCost `json:"formats,omitempty"`
 

@@ -37,19 +37,23 @@ func (t *topic) survey(sampled []sample.Run, limit int) ([]run, error) {
 	var runs []run
 	var o opener
 	partitions := map[int32]bool{}
-	for _, s := range sampled {
-		if r := o.newest(s.Batches, int(float64(limit)*float64(len(s.Batches))/float64(total))); len(r) > 0 {
+	for i, s := range sampled {
+		// Each run gives at least one batch, which may be far more than its share.
+		if t.Sample.Records > 0 && t.Sample.UncompressedBytes >= limit {
+			t.notef("once decompressed, the sample was full after %d of the %d partitions or files that were read", i, len(sampled))
+			break
+		}
+		share := float64(len(s.Batches)) / float64(total)
+		r := o.newest(s.Batches, int(share*float64(limit)))
+		if len(r) > 0 {
 			runs, partitions[s.Partition] = append(runs, r), true
+		}
+		for _, b := range r {
+			t.count(b)
 		}
 	}
 	if o.damaged > 0 {
 		t.notef("left out %s that kproxy could not rewrite either; %v", plural(o.damaged, "batch", "batches"), o.cause)
-	}
-
-	for _, r := range runs {
-		for _, b := range r {
-			t.count(b)
-		}
 	}
 	if t.Sample.Records == 0 {
 		return nil, errors.New("the sample holds no records that can be read")

@@ -56,10 +56,7 @@ func writeStored(b *strings.Builder, t *topic) {
 }
 
 func writeOutcomes(b *strings.Builder, t *topic) {
-	tailing := fmt.Sprintf("Merged, tailing with max_wait: %v", maxWait)
-	if rate := t.Sample.RecordsPerSecond; rate > 0 {
-		tailing += fmt.Sprintf(", at %s records/s a partition", roughly(rate))
-	}
+	tailing := fmt.Sprintf("Merged, tailing with max_wait: %v, at %s records/s a partition", maxWait, roughly(t.Sample.RecordsPerSecond))
 	for _, table := range []struct {
 		title    string
 		outcomes []outcome

@@ -129,15 +129,15 @@ func readFiles(files []segmentFile, limit int) (Sample, error) {
 		switch {
 		case err != nil:
 			s.notef("%s cannot be read: %v", file.path, withoutPath(err))
-		case flaw != "" && len(batches) > 0:
-			s.notef("%s %s, and was read up to there", file.path, flaw)
+			continue
 		case len(batches) == 0:
 			s.notef("%s %s", file.path, cmp.Or(flaw, "is empty"))
+			continue
+		case flaw != "":
+			s.notef("%s %s, and was read up to byte %d", file.path, flaw, len(batches))
 		}
-		if len(batches) > 0 {
-			s.Runs = append(s.Runs, Run{file.partition, batches})
-			limit -= len(batches)
-		}
+		s.Runs = append(s.Runs, Run{file.partition, batches})
+		limit -= len(batches)
 	}
 	if len(s.Runs) == 0 {
 		return Sample{}, fmt.Errorf("no records: %s", strings.Join(s.Notes, "; "))

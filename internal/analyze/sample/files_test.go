@@ -82,7 +82,7 @@ func TestASegmentIsReadUpToItsFlaw(t *testing.T) {
 			if len(s.Runs) != 1 || !bytes.Equal(s.Runs[0].Batches, sound) {
 				t.Errorf("got other bytes than the %d sound ones", len(sound))
 			}
-			wantNotes(t, s, fmt.Sprintf("0.log %s byte %d, and was read up to there", tc.flaw, len(sound)))
+			wantNotes(t, s, fmt.Sprintf("0.log %s byte %d, and was read up to byte %[2]d", tc.flaw, len(sound)))
 		})
 	}
 }
@@ -136,11 +136,49 @@ func TestFilesAreGroupedByTopicAndReadNewestFirstWithinTheLimit(t *testing.T) {
 	}
 }
 
+func TestAFlawedTailBeyondTheSampleIsNoted(t *testing.T) {
+	t.Chdir(t.TempDir())
+	sound, next := slices.Concat(logOf(0, 3000)...), logOf(30_000, 1)[0]
+	ending := func(value []byte) []byte {
+		return batchtest.V2(codec.None, []batchtest.Record{{Offset: 30_000, Value: value}})
+	}
+	for name, tc := range map[string]struct {
+		tail []byte
+		flaw string
+	}{
+		"cut in a head":        {next[:9], "is cut short in the batch at"},
+		"cut in a body":        {next[:len(next)-1], "is cut short in the batch at"},
+		"zero-filled":          {make([]byte, 20), "is zero-filled at"},
+		"preallocated":         {make([]byte, 2*tailBytes), "is zero-filled at"},
+		"a last value of zero": {ending(make([]byte, 100)), ""},
+		"a huge last batch":    {ending(make([]byte, 2*tailBytes)), ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := mustRead(t, Files([]string{writeFile(t, "0.log", sound, tc.tail)})[0])
+			if tc.flaw == "" {
+				wantNotes(t, s)
+				return
+			}
+			wantNotes(t, s, fmt.Sprintf("0.log %s byte %d, and was read up to byte %d", tc.flaw, len(sound), len(s.Runs[0].Batches)))
+		})
+	}
+}
+
+type countingReader struct {
+	*bytes.Reader
+	read int
+}
+
+func (c *countingReader) ReadAt(p []byte, at int64) (int, error) {
+	c.read += len(p)
+	return c.Reader.ReadAt(p, at)
+}
+
 func TestALargeSegmentIsNotReadWhole(t *testing.T) {
-	segment := bytes.NewReader(slices.Concat(logOf(0, 1000)...))
+	segment := &countingReader{Reader: bytes.NewReader(slices.Concat(logOf(0, 3000)...))}
 	batches, flaw, err := readSegment(segment, segment.Size(), 10_000)
-	if read := segment.Size() - int64(segment.Len()); len(batches) < 8000 || len(batches) > 10_000 || read > 20_000 || flaw != "" || err != nil {
-		t.Errorf("read %d bytes for %d; flaw %q, error %v", read, len(batches), flaw, err)
+	if len(batches) < 8000 || len(batches) > 10_000 || segment.read > 20_000+tailBytes || flaw != "" || err != nil {
+		t.Errorf("read %d bytes for %d; flaw %q, error %v", segment.read, len(batches), flaw, err)
 	}
 }
 
