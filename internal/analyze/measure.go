@@ -81,37 +81,39 @@ func (m *meter) tryWarm(c choice, merge rewrite.Merge, replies [][]byte) outcome
 }
 
 func (m *meter) try(c choice, merge rewrite.Merge, replies [][]byte) outcome {
-	delivered, tally := m.fetch(replies, rewrite.Policy{Target: c.target(merge)})
-	bytes := totalBytes(tally.Out)
+	d := m.fetch(replies, rewrite.Policy{Target: c.target(merge)})
 	return outcome{
 		Codec: c.codec.String(), Level: c.level,
-		Bytes: bytes, Ratio: math.Round(100*float64(m.sampleBytes)/float64(bytes)) / 100,
-		CompressCPUSeconds:   cpu(tally, rewrite.Compress).Seconds(),
-		DecompressCPUSeconds: m.readingCPU(delivered).Seconds(),
+		Bytes: d.bytesOut, Ratio: math.Round(100*float64(m.sampleBytes)/float64(d.bytesOut)) / 100,
+		CompressCPUSeconds:   d.compress.Seconds(),
+		DecompressCPUSeconds: m.readingCPU(d.replies).Seconds(),
 	}
 }
 
 // readingCPU returns what it takes to decompress the replies.
 func (m *meter) readingCPU(replies [][]byte) time.Duration {
-	_, tally := m.fetch(replies, rewrite.Policy{Target: rewrite.Target{Recompress: true, Codec: codec.None}})
-	return cpu(tally, rewrite.Decompress)
+	return m.fetch(replies, rewrite.Policy{Target: rewrite.Target{Recompress: true, Codec: codec.None}}).decompress
 }
 
 // convert delivers the replies to a consumer that reads only format f. It
 // returns false if that consumer would not get them all.
 func (m *meter) convert(f rewrite.Format, replies [][]byte) (formatCost, bool) {
-	_, tally := m.fetch(replies, rewrite.Policy{Peer: rewrite.Peer{MinFormat: f, MaxFormat: f}})
-	var codecs []string
-	for _, out := range tally.Out {
-		codecs = append(codecs, out.Codec.String())
-	}
-	slices.Sort(codecs)
-	cost := formatCost{Format: f.String(), Codecs: slices.Compact(codecs), Bytes: totalBytes(tally.Out)}
-	return cost, totalBytes(tally.In) == m.sampleBytes
+	d := m.fetch(replies, rewrite.Policy{Peer: rewrite.Peer{MinFormat: f, MaxFormat: f}})
+	slices.Sort(d.codecs)
+	return formatCost{Format: f.String(), Codecs: d.codecs, Bytes: d.bytesOut}, d.bytesIn == m.sampleBytes
 }
 
-// fetch returns what the proxy would deliver for each reply, and tallies of it.
-func (m *meter) fetch(replies [][]byte, policy rewrite.Policy) (delivered [][]byte, all rewrite.Tally) {
+// A delivery is what the proxy would make of some replies. It keeps sums, since
+// a sample can be millions of replies.
+type delivery struct {
+	replies              [][]byte
+	bytesIn, bytesOut    int
+	codecs               []string
+	compress, decompress time.Duration
+}
+
+func (m *meter) fetch(replies [][]byte, policy rewrite.Policy) delivery {
+	d := delivery{replies: make([][]byte, 0, len(replies))}
 	for _, reply := range replies {
 		// A busy Rewriter times only some of its small calls, which would be too
 		// few here. A new one times its first.
@@ -120,25 +122,28 @@ func (m *meter) fetch(replies [][]byte, policy rewrite.Policy) (delivered [][]by
 		if m.err = cmp.Or(m.err, err); m.err != nil {
 			break
 		}
-		delivered = append(delivered, out.Results[0].Records)
-		all.In, all.Out = append(all.In, out.Tally.In...), append(all.Out, out.Tally.Out...)
-		all.Work = append(all.Work, out.Tally.Work...)
+		d.add(out.Results[0].Records, out.Tally)
 	}
-	return delivered, all
+	return d
 }
 
-func totalBytes(counts []rewrite.Batches) (total int) {
-	for _, c := range counts {
-		total += c.Bytes
+func (d *delivery) add(reply []byte, tally rewrite.Tally) {
+	d.replies = append(d.replies, reply)
+	for _, in := range tally.In {
+		d.bytesIn += in.Bytes
 	}
-	return total
-}
-
-func cpu(tally rewrite.Tally, op rewrite.Op) (total time.Duration) {
-	for _, work := range tally.Work {
-		if work.Op == op {
-			total += work.CPU
+	for _, out := range tally.Out {
+		d.bytesOut += out.Bytes
+		if name := out.Codec.String(); !slices.Contains(d.codecs, name) {
+			d.codecs = append(d.codecs, name)
 		}
 	}
-	return total
+	for _, work := range tally.Work {
+		switch work.Op {
+		case rewrite.Compress:
+			d.compress += work.CPU
+		case rewrite.Decompress:
+			d.decompress += work.CPU
+		}
+	}
 }
