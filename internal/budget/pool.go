@@ -9,7 +9,7 @@ const (
 	smallest = 256
 	// Larger buffers are left to the garbage collector: they are rare, and
 	// nobody is charged for what idles in a pool.
-	largestPooledBits = 22
+	largestPooledBits = 24
 	// Four sizes to each doubling waste at most a fifth of a buffer.
 	stepBits = 2
 )
