@@ -21,7 +21,7 @@ func (x *exchange) apiVersions() error {
 		x.client.Software, x.client.SoftwareVersion = req.ClientSoftwareName, req.ClientSoftwareVersion
 		x.who = x.client
 	}
-	return x.relay.Send(in.Frame, x.editAPIVersions)
+	return x.counted().Send(in.Frame, x.editAPIVersions)
 }
 
 func (x *exchange) editAPIVersions(frame Frame) (Frame, error) {

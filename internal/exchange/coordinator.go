@@ -57,7 +57,7 @@ func (x *exchange) atCoordinator(group string, req kmsg.Request, fit func(kmsg.R
 		if err != nil {
 			return err
 		}
-		return x.relay.Answer(frame)
+		return x.counted().Answer(frame)
 	}
 }
 

@@ -63,7 +63,7 @@ func (x *exchange) fetch() error {
 		}
 	}
 	req.Topics, req.ForgottenTopics = nil, nil // not kept while the broker waits
-	return x.relay.Send(frame, f.editReply)
+	return x.counted().Send(frame, f.editReply)
 }
 
 // follow never translates: a follower stores the bytes that it gets.
@@ -77,7 +77,7 @@ func (x *exchange) follow(request Frame) error {
 			return x.unsupported("its replica id makes it a follower's, and those are not translated")
 		}
 	}
-	return x.relay.Send(request, nil)
+	return x.counted().Send(request, nil)
 }
 
 func fromConsumer(req *kmsg.FetchRequest) bool {

@@ -77,7 +77,7 @@ func (f *fetching) attempt(parts []asked, deadline time.Time) (answered bool, _ 
 	if err != nil || !final {
 		return false, err
 	}
-	return true, f.relay.Answer(frame)
+	return true, f.counted().Answer(frame)
 }
 
 // flatten lists a request's partitions in order, each once.

@@ -134,5 +134,5 @@ func (x *exchange) answer(resp kmsg.Response) error {
 	if err != nil {
 		return err
 	}
-	return x.relay.Answer(frame)
+	return x.counted().Answer(frame)
 }

@@ -43,13 +43,20 @@ func StartSeries(m *metrics.Metrics) {
 	}
 }
 
-func (x *exchange) countRequest() {
+// counted returns the relay, once the request is in the metrics. So whoever has
+// a reply can already see its request there.
+func (x *exchange) counted() Relay {
+	if x.inMetrics {
+		return x.relay
+	}
+	x.inMetrics = true
 	api, version := APILabel(x.header.Key), unknown
 	if v := x.header.Version; api != unknown && v >= 0 && v <= newestKnown[x.header.Key] {
 		version = strconv.Itoa(int(v))
 	}
 	x.Metrics.AddRequest(api, version, x.translated)
 	x.Clients.Request(x.who, x.header.Key, x.header.Version)
+	return x.relay
 }
 
 func (x *exchange) countWork(dir metrics.Direction, t *rewrite.Tally) {

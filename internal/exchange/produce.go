@@ -62,10 +62,10 @@ func (x *exchange) produce() error {
 		}
 	}
 	x.Metrics.ObserveRewrite(metrics.Produce, time.Since(start))
+	x.countDelivered(metrics.Produce, &out.Tally)
 	if err := p.send(frame, req); err != nil {
 		return err
 	}
-	x.countDelivered(metrics.Produce, &out.Tally)
 	if req.Acks == 0 && p.refused {
 		return ErrRefused
 	}
@@ -84,9 +84,9 @@ func (p *production) send(frame Frame, req *kmsg.ProduceRequest) error {
 		return p.answer(resp)
 	case req.Acks == 0:
 		p.countTopics(nil)
-		return p.relay.SendOneWay(frame)
+		return p.counted().SendOneWay(frame)
 	default:
-		return p.relay.Send(frame, p.editReply)
+		return p.counted().Send(frame, p.editReply)
 	}
 }
 

@@ -17,14 +17,14 @@ func (x *exchange) saslHandshake() error {
 	x.loggedIn = true
 	x.Clients.Login(x.who, req.Mechanism)
 	if req.Version != 0 {
-		return x.relay.Send(in.Frame, nil)
+		return x.counted().Send(in.Frame, nil)
 	}
 	in.Lease.Release()
 	reply, err := x.do(req, resp)
 	if err != nil {
 		return err
 	}
-	if err := x.relay.Answer(reply.Frame); err != nil || resp.ErrorCode != 0 {
+	if err := x.counted().Answer(reply.Frame); err != nil || resp.ErrorCode != 0 {
 		return err
 	}
 	var tokens int

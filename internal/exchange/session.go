@@ -86,6 +86,7 @@ type exchange struct {
 	rules rules.List
 	// translated is true if the broker gets another version than the client sent.
 	translated bool
+	inMetrics  bool
 }
 
 // Handle sees the relay's current request on its way. After an error other
@@ -95,7 +96,7 @@ func (s *Session) Handle(h wire.Header) error {
 		s.client.ClientID, s.clientRules = h.ClientID, s.Rules.ForClient(h.ClientID)
 	}
 	x := &exchange{Session: s, header: h, who: s.client, rules: s.clientRules}
-	defer x.countRequest()
+	defer x.counted()
 
 	if newest, ok := compat.Newest(h.Key); ok && h.Key != kmsg.ApiVersions && (h.Version < 0 || h.Version > newest) {
 		return x.unsupported(fmt.Sprintf("kproxy relays v0 to v%d", newest))
@@ -112,12 +113,12 @@ func (s *Session) Handle(h wire.Header) error {
 	case kmsg.SASLHandshake:
 		return x.saslHandshake()
 	case kmsg.Metadata, kmsg.FindCoordinator, kmsg.DescribeCluster, kmsg.ShareAcknowledge:
-		return s.relay.Stream(x.editAddresses)
+		return x.counted().Stream(x.editAddresses)
 	default:
 		if compat.MayTranslate(h.Key, h.Version) {
 			return x.translate()
 		}
-		return s.relay.Stream(nil)
+		return x.counted().Stream(nil)
 	}
 }
 

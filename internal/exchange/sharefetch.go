@@ -19,7 +19,7 @@ func (x *exchange) shareFetch() error {
 		}
 	}
 	maxBytes := int(req.MaxBytes)
-	return x.relay.Send(in.Frame, func(frame Frame) (Frame, error) { return x.editShareFetch(frame, maxBytes) })
+	return x.counted().Send(in.Frame, func(frame Frame) (Frame, error) { return x.editShareFetch(frame, maxBytes) })
 }
 
 func (x *exchange) editShareFetch(frame Frame, maxBytes int) (Frame, error) {

@@ -10,7 +10,7 @@ func (x *exchange) translate() error {
 		return err
 	}
 	if x.translated = version != x.header.Version; !x.translated {
-		return x.relay.Stream(nil)
+		return x.counted().Stream(nil)
 	}
 	req := x.header.Key.Request()
 	in, err := x.read(req)
@@ -28,7 +28,7 @@ func (x *exchange) translate() error {
 	if err != nil {
 		return err
 	}
-	return x.relay.Send(out, func(frame Frame) (Frame, error) {
+	return x.counted().Send(out, func(frame Frame) (Frame, error) {
 		resp := x.header.Key.Response()
 		reply, err := decodeReply(frame, resp, version)
 		if err != nil {
