@@ -2,6 +2,7 @@ package rewrite_test
 
 import (
 	"bytes"
+	"slices"
 	"testing"
 
 	"kproxy/codec"
@@ -35,6 +36,22 @@ func FuzzRewrite(f *testing.F) {
 		got := batchtest.Records(t, res.Records)
 		if before, err := batchtest.Decode(set); err == nil && fetching && len(got) > 0 {
 			batchtest.Equal(t, got, batchtest.InFormat(int8(magic%3), before[0].Records))
+		}
+	})
+}
+
+// FuzzMerge holds two batches, merged or not, to the records that they have apart.
+func FuzzMerge(f *testing.F) {
+	f.Add(batchtest.V2(codec.None, batchtest.Text(0, 2)), batchtest.V2(codec.None, batchtest.Text(4, 1)))
+	f.Add(batchtest.V2(codec.Snappy, batchtest.Text(0, 1)), batchtest.Marker(1, 1))
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		if len(first) < 26 || len(second) < 26 {
+			return
+		}
+		set := slices.Concat(batchtest.Reseal(bytes.Clone(first)), batchtest.Reseal(bytes.Clone(second)))
+		res, _ := fetch(t, set, rewrite.Policy{Target: rewrite.Target{Merge: rewrite.MergeAll}})
+		if _, err := batchtest.Decode(set); err == nil && res.Err == nil && first[16] == 2 && second[16] == 2 {
+			batchtest.Equal(t, batchtest.Records(t, res.Records), batchtest.Records(t, set))
 		}
 	})
 }

@@ -3,7 +3,6 @@ package rewrite_test
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -77,10 +76,17 @@ func transactionalLog(rng *rand.Rand, n int) (log [][]byte, aborted []abortedRan
 	return log, aborted
 }
 
-// consume returns all that a consumer shows of set, and its position after it.
+// shown is all that a consumer shows of a record.
+type shown struct {
+	offset, timestamp, producer int64
+	leaderEpoch                 int32
+	producerEpoch, attributes   int16
+}
+
+// consume returns what a consumer shows of batches, and last its position after them.
 // Clients differ in which of a batch's offsets they hold against an aborted range.
-func consume(t *testing.T, set []byte, from int64, aborted []abortedRange, byLastOffset, withProducer bool) (seen []string) {
-	for _, b := range batchtest.Batches(t, set) {
+func consume(batches []batchtest.Batch, from int64, aborted []abortedRange, byLastOffset, withProducer bool) (seen []shown) {
+	for _, b := range batches {
 		h, at := b.Header, b.Header.FirstOffset
 		if byLastOffset {
 			at = lastOffset(b)
@@ -94,12 +100,19 @@ func consume(t *testing.T, set []byte, from int64, aborted []abortedRange, byLas
 		}
 		for _, r := range b.Records {
 			if r.Offset >= from && !hidden {
-				seen = append(seen, fmt.Sprint(r, h.PartitionLeaderEpoch, h.ProducerID, h.ProducerEpoch, h.Attributes&batchtest.Transactional))
+				seen = append(seen, shown{r.Offset, r.Timestamp, h.ProducerID, h.PartitionLeaderEpoch, h.ProducerEpoch, h.Attributes & (batchtest.Transactional | batchtest.LogAppendTime)})
 			}
 		}
 		from = max(from, lastOffset(b)+1)
 	}
-	return append(seen, fmt.Sprint("next ", from))
+	return append(seen, shown{offset: from})
+}
+
+func recordsOf(batches []batchtest.Batch) (records []batchtest.Record) {
+	for _, b := range batches {
+		records = append(records, b.Records...)
+	}
+	return records
 }
 
 func TestMergedEqualsUnmergedFromEveryOffset(t *testing.T) {
@@ -109,19 +122,17 @@ func TestMergedEqualsUnmergedFromEveryOffset(t *testing.T) {
 		mode := []rewrite.Merge{rewrite.MergeAll, rewrite.MergeSameProducer}[seed%2]
 		policy := merging(batchtest.Codecs[1+seed/2], mode)
 		policy.Target.Recompress = seed != 2
-		offset := int64(0)
+		stored, offset := batchtest.Batches(t, slices.Concat(log...)), int64(0)
 		for i := range log {
-			direct := slices.Concat(log[i:]...)
-			res, tally := fetch(t, direct, policy)
-			for _, b := range tally.Out {
-				after += b.Count
-			}
-			before += len(log) - i
-			for ; offset <= lastOffset(batchtest.Batches(t, log[i])[0]); offset++ {
+			res, _ := fetch(t, slices.Concat(log[i:]...), policy)
+			direct, merged := stored[i:], batchtest.Batches(t, res.Records)
+			batchtest.Equal(t, recordsOf(merged), recordsOf(direct))
+			before, after = before+len(direct), after+len(merged)
+			for ; offset <= lastOffset(direct[0]); offset++ {
 				for level, hidden := range [][]abortedRange{nil, aborted, aborted} {
-					want := consume(t, direct, offset, hidden, level == 2, mode == rewrite.MergeSameProducer)
-					if got := consume(t, res.Records, offset, hidden, level == 2, mode == rewrite.MergeSameProducer); !slices.Equal(got, want) {
-						t.Fatalf("seed %d, offset %d, reader %d:\ngot  %.2000s\nwant %.2000s", seed, offset, level, got, want)
+					want := consume(direct, offset, hidden, level == 2, mode == rewrite.MergeSameProducer)
+					if got := consume(merged, offset, hidden, level == 2, mode == rewrite.MergeSameProducer); !slices.Equal(got, want) {
+						t.Fatalf("seed %d, offset %d, reader %d:\ngot  %v\nwant %v", seed, offset, level, got, want)
 					}
 				}
 			}
@@ -181,6 +192,17 @@ func TestWhatEndsAMergedBatch(t *testing.T) {
 				t.Errorf("%s, merge %v: %d batches, want %d", name, mode, tally.Out[0].Count, want)
 			}
 		}
+	}
+}
+
+func TestAMergedBatchCoversWhatCompactionRemovedAtEitherEnd(t *testing.T) {
+	covering := func(first, last int64) func(*kmsg.RecordBatch) {
+		return func(b *kmsg.RecordBatch) { b.FirstOffset, b.LastOffsetDelta = first, int32(last-first) }
+	}
+	set := slices.Concat(batchtest.V2(codec.None, batchtest.Text(5, 1), covering(2, 7)), batchtest.V2(codec.None, batchtest.Text(10, 1), covering(8, 19)))
+	res, _ := fetch(t, set, rewrite.Policy{Target: rewrite.Target{Merge: rewrite.MergeAll}})
+	if b := batchtest.Batches(t, res.Records)[0]; b.Header.FirstOffset != 2 || lastOffset(b) != 19 {
+		t.Errorf("it covers %d to %d, want 2 to 19", b.Header.FirstOffset, lastOffset(b))
 	}
 }
 
