@@ -54,5 +54,5 @@ func (x *exchange) refuseAPIVersions(newest int16) error {
 	resp := kmsg.NewPtrApiVersionsResponse()
 	resp.ErrorCode = kerr.UnsupportedVersion.Code
 	resp.ApiKeys = []kmsg.ApiVersionsResponseApiKey{{ApiKey: kmsg.ApiVersions.Int16(), MaxVersion: newest}}
-	return x.answer(resp)
+	return x.answer(resp, 0)
 }

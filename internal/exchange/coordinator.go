@@ -27,6 +27,16 @@ type coordinator struct {
 // atCoordinator takes a translated request to its group's coordinator, which
 // its sender knows nothing of. Repeating one is harmless.
 func (x *exchange) atCoordinator(group string, req kmsg.Request, fit func(kmsg.Response)) error {
+	resp, err := x.chaseCoordinator(group, req)
+	if err != nil {
+		return err
+	}
+	fit(resp)
+	return x.answer(resp, compat.Throttle(resp, req.GetVersion()))
+}
+
+// chaseCoordinator returns the coordinator's reply, or else the last refusal.
+func (x *exchange) chaseCoordinator(group string, req kmsg.Request) (kmsg.Response, error) {
 	if x.coordinator.group != group {
 		x.coordinator.group, x.coordinator.address = group, ""
 	}
@@ -34,30 +44,26 @@ func (x *exchange) atCoordinator(group string, req kmsg.Request, fit func(kmsg.R
 	for first := true; ; first = false {
 		resp, err := x.askCoordinator(req)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if refusal := compat.CoordinatorError(resp); refusal != nil {
-			address, retriable, err := x.findCoordinator(group)
-			if err != nil {
-				return err
-			}
-			if !x.loggedIn && retriable && time.Now().Before(deadline) {
-				if x.coordinator.address = address; !first {
-					err = x.relay.Sleep(coordinatorPause)
-				}
-				if err != nil {
-					return err
-				}
-				continue
-			}
-			x.warnOfCoordinator(address, refusal)
+		refusal := compat.CoordinatorError(resp)
+		if refusal == nil {
+			return resp, nil
 		}
-		fit(resp)
-		frame, err := x.encodeReply(received{Frame: Frame{Delay: compat.Throttle(resp, req.GetVersion())}}, 0, resp)
+		address, retriable, err := x.findCoordinator(group)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		return x.counted().Answer(frame)
+		if x.loggedIn || !retriable || !time.Now().Before(deadline) {
+			x.warnOfCoordinator(address, refusal)
+			return resp, nil
+		}
+		if x.coordinator.address = address; first {
+			continue
+		}
+		if err := x.relay.Sleep(coordinatorPause); err != nil {
+			return nil, err
+		}
 	}
 }
 

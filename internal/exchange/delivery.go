@@ -107,10 +107,10 @@ func (x *exchange) finish(reply received, resp kmsg.Response, d *delivery, start
 	return frame, err
 }
 
-// rotate returns the slots, beginning with another one each
-// time: the broker believes that it served them all, so if a reply is trimmed
-// only kproxy can keep the turns fair. They are sorted first, since clients
-// and brokers rotate too, and two rotations can cancel out.
+// rotate returns the slots, beginning with another one each time: the broker
+// believes that it served them all, so if a reply is trimmed only kproxy can
+// keep the turns fair. They are sorted first, since clients and brokers rotate
+// too, and two rotations can cancel out.
 func (x *exchange) rotate(slots []slot) []slot {
 	if len(slots) < 2 {
 		return slots
@@ -119,8 +119,13 @@ func (x *exchange) rotate(slots []slot) []slot {
 		return cmp.Or(strings.Compare(a.name, b.name), bytes.Compare(a.id[:], b.id[:]), cmp.Compare(a.partition, b.partition))
 	})
 	x.turn++
-	first := x.turn % uint(len(slots))
-	return slices.Concat(slots[first:], slots[:first])
+	return rotated(slots, x.turn)
+}
+
+// rotated returns a copy of s that begins with the element whose turn it is.
+func rotated[T any](s []T, turn uint) []T {
+	first := turn % uint(max(len(s), 1))
+	return slices.Concat(s[first:], s[:first])
 }
 
 // maxRecordBytes is what the records of a frame may come to, with room left

@@ -36,6 +36,20 @@ type asked struct {
 
 func (a *asked) key() topicPartition { return topicPartition{a.topic, a.Partition} }
 
+// askedSet is a request's partitions in order, each once.
+type askedSet struct {
+	list  []asked
+	index map[topicPartition]int
+}
+
+// of returns what was asked of a slot, or nil if the broker has volunteered it.
+func (set askedSet) of(s *slot) *asked {
+	if i, ok := set.index[topicPartition{s.name, s.partition}]; ok {
+		return &set.list[i]
+	}
+	return nil
+}
+
 // fetchDown serves a fetch whose reply may be in format v0 or v1. Those move a
 // consumer on only by delivering a message, so where there is none to deliver,
 // as at transaction markers, kproxy reads ahead on the consumer's behalf.
@@ -44,7 +58,7 @@ func (f *fetching) fetchDown() error {
 		// It does not name every offset. This makes the client start over.
 		resp := kmsg.NewPtrFetchResponse()
 		resp.Version, resp.ErrorCode = f.req.Version, kerr.FetchSessionIDNotFound.Code
-		return f.answer(resp)
+		return f.answer(resp, 0)
 	}
 	named := 0
 	for _, t := range f.req.Topics {
@@ -54,9 +68,9 @@ func (f *fetching) fetchDown() error {
 		return fmt.Errorf("%w: a Fetch for format v0 or v1 names %d partitions, where the limit is %d", wire.ErrMalformed, named, maxPartitionsDown)
 	}
 	parts := flatten(f.req)
-	f.shareHardLimits(parts)
+	f.shareHardLimits(parts.list)
 	f.jumps.expire()
-	defer f.jumps.renew(parts)
+	defer f.jumps.renew(parts.list)
 	deadline := time.Now().Add(time.Duration(f.req.MaxWaitMillis) * time.Millisecond)
 	for {
 		if answered, err := f.attempt(parts, deadline); answered || err != nil {
@@ -66,9 +80,9 @@ func (f *fetching) fetchDown() error {
 }
 
 // attempt makes one round trip, and answers the client unless another is needed.
-func (f *fetching) attempt(parts []asked, deadline time.Time) (answered bool, _ error) {
+func (f *fetching) attempt(parts askedSet, deadline time.Time) (answered bool, _ error) {
 	resp := kmsg.NewPtrFetchResponse()
-	reply, err := f.do(f.upstreamRequest(parts, deadline), resp)
+	reply, err := f.do(f.upstreamRequest(parts.list, deadline), resp)
 	if err != nil {
 		return false, err
 	}
@@ -80,8 +94,7 @@ func (f *fetching) attempt(parts []asked, deadline time.Time) (answered bool, _ 
 	return true, f.counted().Answer(frame)
 }
 
-// flatten lists a request's partitions in order, each once.
-func flatten(req *kmsg.FetchRequest) []asked {
+func flatten(req *kmsg.FetchRequest) askedSet {
 	var parts []asked
 	index := map[topicPartition]int{}
 	for _, t := range req.Topics {
@@ -95,7 +108,7 @@ func flatten(req *kmsg.FetchRequest) []asked {
 			}
 		}
 	}
-	return parts
+	return askedSet{parts, index}
 }
 
 func (f *fetching) upstreamRequest(parts []asked, deadline time.Time) *kmsg.FetchRequest {
@@ -109,8 +122,7 @@ func (f *fetching) upstreamRequest(parts []asked, deadline time.Time) *kmsg.Fetc
 	// that rule do not take turns, so a large batch further down would starve.
 	if f.req.Version < compat.FetchMaxBytes && f.version >= compat.FetchMaxBytes && len(parts) > 0 {
 		f.requestTurn++
-		first := f.requestTurn % uint(len(parts))
-		parts = slices.Concat(parts[first:], parts[:first])
+		parts = rotated(parts, f.requestTurn)
 	}
 	for _, a := range parts {
 		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != a.topic {
@@ -125,25 +137,21 @@ func (f *fetching) upstreamRequest(parts []asked, deadline time.Time) *kmsg.Fetc
 
 // convert turns one upstream reply into the client's. It is not final if there
 // is nothing to deliver yet, and another round trip may change that.
-func (f *fetching) convert(reply received, resp *kmsg.FetchResponse, parts []asked, mayRetry bool) (_ Frame, final bool, _ error) {
+func (f *fetching) convert(reply received, resp *kmsg.FetchResponse, parts askedSet, mayRetry bool) (_ Frame, final bool, _ error) {
 	start := arrived(reply.Frame)
 	if refusesZstd(resp) && f.allowZstd() {
 		f.brokerRefusedZstd, f.translated = true, true
 		return Frame{}, false, nil
 	}
-	moved, failed := f.arrange(resp, parts)
+	moved, failed := f.arrange(resp, parts.list)
 
-	byKey := make(map[topicPartition]*asked, len(parts))
-	for i := range parts {
-		byKey[parts[i].key()] = &parts[i]
-	}
 	slots := f.slots(resp, !f.mayDowngrade())
-	if f.raiseHardLimits(slots, byKey) {
+	if f.raiseHardLimits(slots, parts) {
 		return Frame{}, false, nil
 	}
 	for i := range slots {
 		s := &slots[i]
-		if a := byKey[topicPartition{s.name, s.partition}]; a != nil {
+		if a := parts.of(s); a != nil {
 			s.input.Offset = f.jumps.position(a)
 			if f.req.Version < compat.FetchMaxBytes {
 				s.input.MaxBytes = max(int(a.PartitionMaxBytes), 1)
@@ -155,7 +163,7 @@ func (f *fetching) convert(reply received, resp *kmsg.FetchResponse, parts []ask
 		return Frame{}, false, err
 	}
 	for _, s := range d.slots {
-		a := byKey[topicPartition{s.name, s.partition}]
+		a := parts.of(&s)
 		if a != nil && s.result.Resume > s.input.Offset {
 			f.jumps.record(a, s.result.Resume)
 			moved = true

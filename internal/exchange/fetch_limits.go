@@ -35,13 +35,12 @@ func (f *fetching) cutByProxy(a *asked, records []byte) bool {
 
 // raiseHardLimits makes room for such messages, and reports whether it did. The
 // partitions take turns, since there may not be room for all.
-func (f *fetching) raiseHardLimits(slots []slot, byKey map[topicPartition]*asked) (raised bool) {
+func (f *fetching) raiseHardLimits(slots []slot, parts askedSet) (raised bool) {
 	if f.spareBytes == 0 {
 		return false
 	}
-	for i := range slots {
-		s := &slots[(f.requestTurn+uint(i))%uint(len(slots))]
-		a, size := byKey[topicPartition{s.name, s.partition}], record.DeclaredLen(*s.records)
+	for _, s := range rotated(slots, f.requestTurn) {
+		a, size := parts.of(&s), record.DeclaredLen(*s.records)
 		if f.cutByProxy(a, *s.records) && size <= int64(f.spareBytes) {
 			a.hardLimit, raised = int32(size), true
 			f.spareBytes -= int(size)

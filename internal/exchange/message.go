@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -128,9 +129,9 @@ func (x *exchange) do(req kmsg.Request, resp kmsg.Response) (received, error) {
 	return reply, err
 }
 
-// answer replies in the broker's place.
-func (x *exchange) answer(resp kmsg.Response) error {
-	frame, err := x.encodeReply(received{}, 0, resp)
+// answer replies with a message that has no frame of its own, after a delay.
+func (x *exchange) answer(resp kmsg.Response, delay time.Duration) error {
+	frame, err := x.encodeReply(received{Frame: Frame{Delay: delay}}, 0, resp)
 	if err != nil {
 		return err
 	}

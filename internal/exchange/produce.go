@@ -81,7 +81,7 @@ func (p *production) send(frame Frame, req *kmsg.ProduceRequest) error {
 		frame.Lease.Release()
 		resp := kmsg.NewPtrProduceResponse()
 		resp.Version, resp.Topics = p.header.Version, p.withheld
-		return p.answer(resp)
+		return p.answer(resp, 0)
 	case req.Acks == 0:
 		p.countTopics(nil)
 		return p.counted().SendOneWay(frame)
