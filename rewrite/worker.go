@@ -38,14 +38,10 @@ func (w *worker) open(u unit) ([]byte, error) {
 		return nil, err
 	}
 	payload, err := u.first.Payload()
-	switch c := u.first.Codec(); {
-	case err != nil || c == codec.None:
+	if err != nil || u.first.Codec() == codec.None {
 		return payload, err
-	case !c.Valid(), c == codec.Zstd && u.first.Legacy():
-		return nil, fmt.Errorf("format v%d has no %v", u.first.Magic(), c)
-	default:
-		return w.decompress(c, payload)
 	}
+	return w.decompress(u.first.Codec(), payload)
 }
 
 // decompress pays for its output beforehand, so it guesses the size and starts

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"kproxy/codec"
 	"kproxy/internal/analyze/sample"
 	"kproxy/internal/record"
 	"kproxy/rewrite"
@@ -118,9 +117,6 @@ func (o *opener) open(stored record.Batch) (batch, error) {
 		payload, err := b.Payload()
 		if err != nil {
 			return b, err
-		}
-		if b.Legacy() && b.Codec() == codec.Zstd {
-			return b, fmt.Errorf("format v%d has no zstd", b.Magic())
 		}
 		if o.scratch, err = b.Codec().Decompress(o.scratch[:0], payload, maxDecompressedBytes); err != nil {
 			return b, err

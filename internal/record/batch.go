@@ -150,7 +150,11 @@ func (b Batch) Sequenced() bool {
 func (b Batch) Count() int { return int(int32(be.Uint32(b[countAt:]))) }
 
 // Payload returns the part of a v2 batch or a wrapper that its codec applies to.
+// A codec that the format does not have is an error.
 func (b Batch) Payload() ([]byte, error) {
+	if c := b.Codec(); !c.Valid() || c == codec.Zstd && b.Legacy() {
+		return nil, fmt.Errorf("format v%d has no %v", b.Magic(), c)
+	}
 	if !b.Legacy() {
 		return b[HeaderLen:], nil
 	}
