@@ -1,4 +1,4 @@
-.PHONY: build test unit e2e
+.PHONY: build test unit e2e fuzz
 
 build:
 	CGO_ENABLED=0 go build -trimpath ./cmd/kproxy
@@ -15,5 +15,16 @@ unit:
 # The tests mostly wait, so more run at once than there may be cores.
 e2e:
 	go test -C e2e -tags e2e -parallel 4 -timeout 15m $(E2E_FLAGS)
+
+# Go fuzzes one target at a time. It writes a finding under the package's
+# testdata/fuzz, where it is a seed for every later go test: commit it with the fix.
+FUZZ ?= Fuzz
+FUZZ_TIME ?= 5m
+fuzz:
+	@go test -list '^Fuzz' ./... | awk '/^Fuzz/ {t[n++] = $$1} /^ok/ {while (n) print $$2, t[--n]}' | grep -E '$(FUZZ)' | \
+	{ status=1; while read -r package target; do \
+		echo "== $$package $$target"; status=0; \
+		go test "$$package" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 0 $(FUZZ_FLAGS) || exit 1; \
+	done; exit $$status; }
 
 .NOTPARALLEL:
