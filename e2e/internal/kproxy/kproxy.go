@@ -22,17 +22,28 @@ import (
 // Tests run in e2e/.
 var binary = suite.Shared(func(t testing.TB) string { return tools.GoBuild(t, "../cmd/kproxy") })
 
+// Binary returns the path of the built program.
+func Binary(t testing.TB) string {
+	t.Helper()
+	return binary(t)
+}
+
 // Proxy is a running kproxy.
 type Proxy struct {
 	*proc.Process
 	// Addr is where clients bootstrap.
 	Addr netip.AddrPort
+	// Admin is the address of the admin server.
+	Admin netip.AddrPort
+	// Config is the path of its file.
+	Config string
 
-	admin netip.AddrPort
+	upstream netip.AddrPort
+	stopped  bool
 }
 
-// Start runs kproxy in front of a broker until the test ends. The rig writes
-// the upstream, listen and admin sections; yaml is the rest of the file.
+// Start runs kproxy in front of a broker until the test ends. The rig adds
+// upstream.bootstrap, listen.address and admin.address to yaml, unless it has them.
 func Start(t testing.TB, upstream netip.AddrPort, yaml string) *Proxy {
 	t.Helper()
 	return StartAt(t, netip.AddrPortFrom(loopback.Localhost, loopback.Reserve(t)), upstream, yaml)
@@ -41,24 +52,37 @@ func Start(t testing.TB, upstream netip.AddrPort, yaml string) *Proxy {
 // StartAt is Start for a test that has reserved the listen address itself.
 func StartAt(t testing.TB, listen, upstream netip.AddrPort, yaml string) *Proxy {
 	t.Helper()
-	p := &Proxy{Addr: listen, admin: netip.AddrPortFrom(loopback.Localhost, loopback.Reserve(t))}
-	config := filepath.Join(t.TempDir(), "kproxy.yaml")
-	yaml = fmt.Sprintf("upstream: {bootstrap: [\"%v\"]}\nlisten: {address: \"%v\"}\nadmin: {address: \"%v\"}\n%s\n",
-		upstream, listen, p.admin, yaml)
-	if err := os.WriteFile(config, []byte(yaml), 0o600); err != nil {
-		t.Fatal(err)
+	p := &Proxy{
+		Addr: listen, Admin: netip.AddrPortFrom(loopback.Localhost, loopback.Reserve(t)),
+		Config: filepath.Join(t.TempDir(), "kproxy.yaml"), upstream: upstream,
 	}
-	p.Process = proc.Start(t, "kproxy at "+listen.String(), exec.Command(binary(t), "run", "--config", config))
+	p.Configure(t, yaml)
+	p.Run(t)
+	return p
+}
+
+// Run starts a fresh process with the same file. It is for after Stop.
+func (p *Proxy) Run(t testing.TB) {
+	t.Helper()
+	process := proc.Start(t, "kproxy at "+p.Addr.String(), exec.Command(binary(t), "run", "--config", p.Config))
+	p.Process, p.stopped = process, false
 	p.WaitFor(t, func() error {
 		_, err := p.Get("/readyz")
 		return err
 	})
 	t.Cleanup(func() {
-		if err := p.Exited(); err != nil {
+		if err := process.Exited(); err != nil && process == p.Process && !p.stopped {
 			t.Error(err)
 		}
 	})
-	return p
+}
+
+// Stop sends a signal, waits for the process to end, and returns its status.
+func (p *Proxy) Stop(t testing.TB, signal os.Signal) int {
+	t.Helper()
+	p.stopped = true
+	p.Signal(signal)
+	return p.Wait(t)
 }
 
 // Broker returns the address that the default routing gives a node.
@@ -82,7 +106,7 @@ func (p *Proxy) AwaitLog(t testing.TB, texts ...string) {
 // Get returns a page of the admin server.
 func (p *Proxy) Get(path string) (string, error) {
 	client := http.Client{Timeout: suite.Patience}
-	resp, err := client.Get("http://" + p.admin.String() + path)
+	resp, err := client.Get("http://" + p.Admin.String() + path)
 	if err != nil {
 		return "", err
 	}

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"kproxy/e2e/internal/suite"
 )
@@ -71,6 +72,23 @@ func (p *Process) Exited() error {
 	default:
 		return nil
 	}
+}
+
+// Pid returns the process's id.
+func (p *Process) Pid() int { return p.cmd.Process.Pid }
+
+// Signal sends s, unless the process has ended.
+func (p *Process) Signal(s os.Signal) { _ = p.cmd.Process.Signal(s) }
+
+// Wait waits for the process to end. Its status is -1 if a signal ended it.
+func (p *Process) Wait(t testing.TB) (status int) {
+	t.Helper()
+	select {
+	case <-p.exited:
+	case <-time.After(suite.Patience):
+		t.Fatalf("%s did not end", p.name)
+	}
+	return p.cmd.ProcessState.ExitCode()
 }
 
 // WaitFor is suite.WaitFor, but gives up as soon as the process ends.
