@@ -29,6 +29,8 @@ type Metrics struct {
 	requests, network                   *prometheus.CounterVec
 	closed, upstreamErrors              *prometheus.CounterVec
 	connections, rewriteEnabled         prometheus.Gauge
+	badConfig, badCredentials           atomic.Bool
+	certificates                        *certificateCollector
 	estimateBytes, estimateCPU          *prometheus.CounterVec
 	auto                                atomic.Pointer[func() (level, resting int)]
 	clientWriteWait                     prometheus.Counter
@@ -82,6 +84,7 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 			.00025, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 5, 30),
 		connections:    f.NewGauge(prometheus.GaugeOpts{Name: "connections", Help: "Open client connections."}),
 		rewriteEnabled: f.NewGauge(prometheus.GaugeOpts{Name: "rewrite_enabled", Help: "1 if optional rewrites are on."}),
+		certificates:   &certificateCollector{},
 		clientWriteWait: f.NewCounter(prometheus.CounterOpts{
 			Name: "client_write_wait_seconds_total", Help: "Time spent writing to clients, which grows when they read slowly.",
 		}),
@@ -89,6 +92,11 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		topics:    map[string]bool{},
 	}
 
+	f.NewGaugeFunc(prometheus.GaugeOpts{Name: "config_reload_success", Help: "0 while the configuration, or a certificate or password file, cannot be loaded."},
+		func() float64 { return flag(!m.badConfig.Load() && !m.badCredentials.Load()) })
+	if reg != nil {
+		reg.MustRegister(m.certificates)
+	}
 	m.WatchMemory(func() Memory { return Memory{} })
 	memory := func() Memory { return (*m.memory.Load())() }
 	f.NewGaugeFunc(prometheus.GaugeOpts{Name: "memory_used_bytes", Help: "Bytes charged to the memory budget."},

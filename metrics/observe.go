@@ -153,12 +153,19 @@ func (m *Metrics) NetworkBytes(p Peer) (received, sent prometheus.Counter) {
 }
 
 // SetRewriteEnabled shows whether optional rewrites are on.
-func (m *Metrics) SetRewriteEnabled(on bool) {
+func (m *Metrics) SetRewriteEnabled(on bool) { m.rewriteEnabled.Set(flag(on)) }
+
+// SetConfigLoaded shows whether the configuration file, as it is now, could be loaded.
+func (m *Metrics) SetConfigLoaded(ok bool) { m.badConfig.Store(!ok) }
+
+// SetCredentialsLoaded does the same for the certificate and password files.
+func (m *Metrics) SetCredentialsLoaded(ok bool) { m.badCredentials.Store(!ok) }
+
+func flag(on bool) float64 {
 	if on {
-		m.rewriteEnabled.Set(1)
-	} else {
-		m.rewriteEnabled.Set(0)
+		return 1
 	}
+	return 0
 }
 
 // WatchAuto makes each scrape call read for the state of codec auto.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"kproxy/internal/budget"
+	"kproxy/internal/credentials"
 	"kproxy/internal/rules"
 	"kproxy/metrics"
 )
@@ -15,10 +16,15 @@ import (
 type Options struct {
 	// Bootstrap lists brokers as host:port. Sidecar and Direct take exactly one.
 	Bootstrap []string
+	// Brokers, by node id, are known from the start. Ports and SNI need them on a
+	// cluster that kproxy cannot ask.
+	Brokers map[int32]string
 	// Listen is where clients bootstrap. Port 0 picks a free one.
-	Listen  string
-	Routing Routing
-	Rules   []Rule
+	Listen string
+	// Security is plain TCP on both sides if it is zero.
+	Security Security
+	Routing  Routing
+	Rules    []Rule
 	// RequiredOnly stops every optional rewrite.
 	RequiredOnly bool
 	// AlwaysTranslate treats every broker as Kafka 4, to rehearse that upgrade.
@@ -31,6 +37,21 @@ type Options struct {
 	// Metrics may be nil.
 	Metrics *metrics.Metrics
 }
+
+// Security says how both sides are encrypted, and whom brokers take clients for.
+type Security = credentials.Options
+
+// ListenTLS is TLS towards clients.
+type ListenTLS = credentials.ListenTLS
+
+// UpstreamTLS is TLS towards brokers.
+type UpstreamTLS = credentials.UpstreamTLS
+
+// Identity gives one client certificate an upstream one of its own.
+type Identity = credentials.Identity
+
+// SASL is a login that kproxy makes for all its clients.
+type SASL = credentials.SASL
 
 // Rule says what to do with the batches of some topics and clients.
 type Rule = rules.Rule
@@ -51,6 +72,8 @@ const (
 	Ports Mode = "ports"
 	// Sidecar keeps each broker's host, where another kproxy runs, and swaps the port.
 	Sidecar Mode = "sidecar"
+	// SNI gives each broker a host name of its own, all on one TLS port.
+	SNI Mode = "sni"
 	// Direct changes no address: the broker already advertises kproxy's.
 	Direct Mode = "direct"
 )
@@ -61,12 +84,14 @@ type Routing struct {
 	Mode Mode
 	// AdvertisedHost, for Ports, defaults to the host of Options.Listen.
 	AdvertisedHost string
-	// AdvertisedPort, for Sidecar, defaults to the listen port.
+	// AdvertisedPort, for Sidecar and SNI, defaults to the listen port.
 	AdvertisedPort int
 	// FirstPort, for Ports, serves FirstNodeID. It defaults to the listen port
 	// plus one; if that port is 0 too, each broker gets a free port.
 	FirstPort   int
 	FirstNodeID int32
+	// HostTemplate, for SNI, is a host name with {id} in place of the node id.
+	HostTemplate string
 }
 
 // Limits bound what a Proxy takes on. A zero field gets its default.

@@ -1,0 +1,79 @@
+// Package credentials loads certificates and passwords, and keeps them current
+// as their files change. It hands out TLS configurations and SASL mechanisms,
+// and never a secret as text.
+package credentials
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Options name the files. A nil section is switched off.
+type Options struct {
+	Listen   *ListenTLS
+	Upstream *UpstreamTLS
+	// SASL makes every client one principal. Without it their own logins pass through.
+	SASL *SASL
+}
+
+// ListenTLS is TLS towards clients. All files are PEM.
+type ListenTLS struct {
+	CertFile, KeyFile string
+	// ClientCAFile, if set, makes every client show a certificate that it has signed.
+	ClientCAFile string
+}
+
+// UpstreamTLS is TLS towards brokers. All files are PEM.
+type UpstreamTLS struct {
+	// CAFile defaults to the system's authorities.
+	CAFile string
+	// CertFile and KeyFile make every client one principal.
+	CertFile, KeyFile string
+	// ServerName, if set, is verified in place of the host that is dialled.
+	ServerName string
+	// Identities, if any, are the only clients that are let in. They need
+	// ListenTLS.ClientCAFile, and do not go with CertFile or SASL.
+	Identities []Identity
+}
+
+// Identity gives one client certificate an upstream one of its own.
+type Identity struct {
+	// Subject is the client's, as in a Kafka ACL: "CN=billing,O=Acme".
+	Subject           string
+	CertFile, KeyFile string
+}
+
+// SASL is a login.
+type SASL struct {
+	// Mechanism is one of Plain, ScramSHA256 and ScramSHA512.
+	Mechanism string
+	Username  string
+	// PasswordFile holds the password alone. A final line end is not part of it.
+	PasswordFile string
+}
+
+// The mechanisms with which kproxy can log in.
+const (
+	Plain       = "PLAIN"
+	ScramSHA256 = "SCRAM-SHA-256"
+	ScramSHA512 = "SCRAM-SHA-512"
+)
+
+// HasIdentities reports whether each client has its own certificate upstream,
+// which leaves kproxy with none.
+func (o Options) HasIdentities() bool { return o.Upstream != nil && len(o.Upstream.Identities) > 0 }
+
+func (o Options) check() error {
+	if s := o.SASL; s != nil && s.Mechanism != Plain && s.Mechanism != ScramSHA256 && s.Mechanism != ScramSHA512 {
+		return fmt.Errorf("kproxy cannot log in with the SASL mechanism %q", s.Mechanism)
+	}
+	switch {
+	case !o.HasIdentities():
+		return nil
+	case o.Listen == nil || o.Listen.ClientCAFile == "":
+		return errors.New("identities need a client CA, to verify who a client is")
+	case o.SASL != nil || o.Upstream.CertFile != "":
+		return errors.New("identities do not go with a login or certificate that all clients share")
+	}
+	return nil
+}
