@@ -102,15 +102,17 @@ func (s franzSession) do(op op, records []batch.Record) ([]batch.Record, error) 
 
 func (s franzSession) send(records []batch.Record) {
 	for _, r := range records {
-		record := &kgo.Record{
-			Topic: s.config.Topic, Partition: s.config.Partition,
-			Timestamp: time.UnixMilli(r.Timestamp), Key: r.Key, Value: r.Value,
-		}
-		for _, h := range r.Headers {
-			record.Headers = append(record.Headers, kgo.RecordHeader(h))
-		}
-		s.client.Produce(context.Background(), record, s.sent.Promise())
+		s.client.Produce(context.Background(), ToFranz(s.config.Topic, s.config.Partition, r), s.sent.Promise())
 	}
+}
+
+// ToFranz returns a record for franz-go to produce.
+func ToFranz(topic string, partition int32, r batch.Record) *kgo.Record {
+	record := &kgo.Record{Topic: topic, Partition: partition, Timestamp: time.UnixMilli(r.Timestamp), Key: r.Key, Value: r.Value}
+	for _, h := range r.Headers {
+		record.Headers = append(record.Headers, kgo.RecordHeader(h))
+	}
+	return record
 }
 
 func (s franzSession) commit(ctx context.Context) error {
@@ -134,14 +136,19 @@ func (s franzSession) poll(ctx context.Context) ([]batch.Record, error) {
 	}
 	var records []batch.Record
 	for r := range fetches.RecordsAll() {
-		record := batch.Record{Offset: r.Offset, Timestamp: r.Timestamp.UnixMilli(), Key: r.Key, Value: r.Value}
-		if r.Timestamp.IsZero() {
-			record.Timestamp = batch.NoTimestamp
-		}
-		for _, h := range r.Headers {
-			record.Headers = append(record.Headers, batch.Header(h))
-		}
-		records = append(records, record)
+		records = append(records, FromFranz(r))
 	}
 	return records, nil
+}
+
+// FromFranz returns a record that franz-go has consumed.
+func FromFranz(r *kgo.Record) batch.Record {
+	record := batch.Record{Offset: r.Offset, Timestamp: r.Timestamp.UnixMilli(), Key: r.Key, Value: r.Value}
+	if r.Timestamp.IsZero() {
+		record.Timestamp = batch.NoTimestamp
+	}
+	for _, h := range r.Headers {
+		record.Headers = append(record.Headers, batch.Header(h))
+	}
+	return record
 }
