@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"strings"
 
 	"kproxy/internal/config"
 )
@@ -31,6 +32,12 @@ func checkCommand(args []string) error {
 	}
 	for _, caution := range cfg.Cautions() {
 		fmt.Fprintf(os.Stderr, "warning: %s: %s\n", *file, caution)
+	}
+	// Only a warning, since a file is often checked away from its secrets.
+	if _, err := cfg.Credentials(cfg.Proxy.Security); err != nil {
+		for cause := range strings.SplitSeq(err.Error(), "\n") {
+			fmt.Fprintf(os.Stderr, "warning: %s: kproxy would not start here: %s\n", *file, cause)
+		}
 	}
 	fmt.Printf("%s: ok\n%s", *file, cfg.Summary())
 	return nil

@@ -76,6 +76,9 @@ func serve(cfg *config.Config, log *slog.Logger) (err error) {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
 
+	if _, err := cfg.Credentials(cfg.Proxy.Security); err != nil {
+		return fmt.Errorf("cannot start the proxy: %w", err)
+	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	opts := cfg.Proxy

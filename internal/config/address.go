@@ -1,10 +1,12 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -37,9 +39,12 @@ func parseBrokerAddress(text string) (string, error) {
 func parseBindAddress(text string) (string, error) { return parseAddress(text, "PORT") }
 
 func parseAddress(text, usualPort string) (string, error) {
+	if strings.Contains(text, "@") {
+		return "", errors.New("an address takes no user or password; a login goes in upstream.sasl")
+	}
 	if scheme, rest, ok := strings.Cut(text, "://"); ok {
 		if strings.HasSuffix(strings.ToUpper(scheme), "SSL") {
-			return "", fmt.Errorf("%q is a TLS listener, and kproxy does not speak TLS; give a plain listener's HOST:PORT", text)
+			return "", fmt.Errorf("%q has a scheme; write %q, and \"tls: {enabled: true}\" beside it", text, strings.TrimSuffix(rest, "/"))
 		}
 		return "", fmt.Errorf("%q has a scheme; did you mean %q?", text, strings.TrimSuffix(rest, "/"))
 	}
@@ -85,6 +90,28 @@ func parseAdvertisedHost(text string) (string, error) {
 	return "", fmt.Errorf("%q is not a host name or an IP address", text)
 }
 
+func parseServerName(text string) (string, error) {
+	if !isHost(text) {
+		return "", fmt.Errorf("%q is not a host name or an IP address; give one that the brokers' certificates hold, with no port", text)
+	}
+	return text, nil
+}
+
+// idMark stands for the node id in a host template.
+const idMark = "{id}"
+
+func parseHostTemplate(text string) (string, error) {
+	switch host := strings.Replace(text, idMark, "1", 1); {
+	case strings.Count(text, idMark) != 1:
+		return "", fmt.Errorf("%q must have %s exactly once, as in b%[2]s.kafka.example.com", text, idMark)
+	case numeric.MatchString(host) || net.ParseIP(host) != nil:
+		return "", fmt.Errorf("%q gives an IP address, and TLS tells kproxy only of a host name", text)
+	case !isHost(host) || slices.Contains(strings.Split(host, "."), ""):
+		return "", fmt.Errorf("%q does not give a host name; it takes no scheme, port or final dot", text)
+	}
+	return text, nil
+}
+
 // hostPort splits an address that parseAddress has passed.
 func hostPort(address string) (string, int) {
 	host, digits, _ := net.SplitHostPort(address)
@@ -101,6 +128,11 @@ func isWildcard(host string) bool { return host == "" || net.ParseIP(host).IsUns
 
 func isLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
+}
+
+func isRemote(address string) bool {
+	host, _ := hostPort(address)
+	return !isLoopback(host)
 }
 
 // reaches reports whether dialling one address surely leads to a listener on

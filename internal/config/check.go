@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"kproxy/proxy"
 )
@@ -12,8 +13,12 @@ func (c *Config) check(d *decoder, firstLine int) {
 	c.checkUpstream(d, firstLine)
 	c.checkListeners(d)
 	c.checkRouting(d)
+	c.checkBrokers(d)
+	c.checkSecurity(d)
 	c.checkLimits(d)
 }
+
+func frontsCluster(mode proxy.Mode) bool { return mode == proxy.Ports || mode == proxy.SNI }
 
 func (c *Config) checkUpstream(d *decoder, firstLine int) {
 	const path = "upstream.bootstrap"
@@ -23,7 +28,7 @@ func (c *Config) checkUpstream(d *decoder, firstLine int) {
 	switch count, mode := len(c.Proxy.Bootstrap), c.Proxy.Routing.Mode; {
 	case count == 0:
 		d.failAt(max(firstLine, d.lines["upstream"], d.lines[path]), path, "a broker's HOST:PORT is required")
-	case count > 1 && mode != proxy.Ports:
+	case count > 1 && !frontsCluster(mode):
 		d.fail(path, fmt.Sprintf("routing mode %s takes exactly one address, not %d; mode ports fronts a whole cluster", mode, count))
 	}
 }
@@ -50,15 +55,16 @@ func (c *Config) checkListeners(d *decoder) {
 	}
 }
 
-// modeKeys are the routing keys that only one mode reads.
+// modeKeys are the routing keys that only some modes read.
 var modeKeys = []struct {
-	path string
-	mode proxy.Mode
+	path  string
+	modes []string
 }{
-	{"routing.advertised_host", proxy.Ports},
-	{"routing.advertised_port", proxy.Sidecar},
-	{"routing.first_port", proxy.Ports},
-	{"routing.first_node_id", proxy.Ports},
+	{"routing.advertised_host", []string{"ports"}},
+	{"routing.advertised_port", []string{"sidecar", "sni"}},
+	{"routing.first_port", []string{"ports"}},
+	{"routing.first_node_id", []string{"ports"}},
+	{"routing.host_template", []string{"sni"}},
 }
 
 func (c *Config) checkRouting(d *decoder) {
@@ -67,13 +73,29 @@ func (c *Config) checkRouting(d *decoder) {
 	}
 	routing := c.Proxy.Routing
 	for _, k := range modeKeys {
-		if d.given(k.path) && k.mode != routing.Mode {
-			d.warn(k.path, fmt.Sprintf("has no effect in mode %s; it is for mode %s", routing.Mode, k.mode))
+		if d.given(k.path) && !slices.Contains(k.modes, string(routing.Mode)) {
+			d.warn(k.path, fmt.Sprintf("has no effect in mode %s; it is for mode %s", routing.Mode, strings.Join(k.modes, " or ")))
 		}
 	}
-	if routing.Mode != proxy.Ports {
-		return
+	switch routing.Mode {
+	case proxy.Ports:
+		c.checkPorts(d)
+	case proxy.SNI:
+		c.checkSNI(d)
 	}
+}
+
+func (c *Config) checkSNI(d *decoder) {
+	if !d.given("routing.host_template") && d.sound("routing.host_template") {
+		d.fail("routing.mode", `sni needs a host_template beside it, such as "b{id}.kafka.example.com"`)
+	}
+	if !c.security.listenEnabled && d.sound("listen.tls.enabled") {
+		d.fail("routing.mode", "sni needs listen.tls enabled, since the name of the broker comes in the TLS handshake")
+	}
+}
+
+func (c *Config) checkPorts(d *decoder) {
+	routing := c.Proxy.Routing
 	host, port := hostPort(c.Proxy.Listen)
 	if !isLoopback(host) && routing.AdvertisedHost == "" && d.sound("routing.advertised_host") {
 		d.fail("listen.address", fmt.Sprintf("%q is not on loopback, so set %s to the name by which clients reach kproxy",

@@ -30,6 +30,8 @@ type Config struct {
 	Log          Log
 	// Warnings are about settings that are valid but probably not meant.
 	Warnings []Problem
+
+	security security
 }
 
 // Shutdown times the way from a signal to the exit.
@@ -71,6 +73,15 @@ func defaults() *Config {
 
 // Load reads a configuration file. Its error has a line for each thing that is wrong.
 func Load(path string) (*Config, error) {
+	data, err := Read(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// Read is the first half of Load: it returns the file's content.
+func Read(path string) ([]byte, error) {
 	data, err := readFile(path)
 	if err != nil {
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
@@ -78,7 +89,7 @@ func Load(path string) (*Config, error) {
 		}
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return parse(path, data)
+	return data, nil
 }
 
 func readFile(path string) ([]byte, error) {
@@ -93,8 +104,9 @@ func readFile(path string) ([]byte, error) {
 	return data, errors.Join(err, f.Close())
 }
 
-func parse(file string, data []byte) (*Config, error) {
-	r := &report{file: file}
+// Parse is the second half of Load.
+func Parse(path string, data []byte) (*Config, error) {
+	r := &report{file: path}
 	root := readDocument(r, data)
 	if root == nil {
 		return nil, r.err()
@@ -106,6 +118,7 @@ func decode(r *report, root *yaml.Node) (*Config, error) {
 	c := defaults()
 	d := newDecoder(r, c.keys())
 	d.section("", root)
+	c.Proxy.Security = c.security.options()
 	c.check(d, root.Line)
 	if err := r.err(); err != nil {
 		return nil, err

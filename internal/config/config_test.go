@@ -21,7 +21,7 @@ const minimal = "upstream: {bootstrap: kafka:9092}\n"
 
 func mustParse(t *testing.T, text string) *Config {
 	t.Helper()
-	c, err := parse("k.yaml", []byte(text))
+	c, err := Parse("k.yaml", []byte(text))
 	if err != nil {
 		t.Fatalf("%v\nin:\n%s", err, text)
 	}
@@ -214,6 +214,8 @@ func TestSummary(t *testing.T) {
 	got, _, _ := strings.Cut(mustParse(t, everyKey).Summary(), "worst-case peak")
 	expectEqual(t, got, `  upstream  a:1, [::1]:2
   listen    0.0.0.0:7000, routing mode ports
+  tls       clients off; brokers off
+  principal each client's own SASL login, if it makes one
   admin     :7002
   rule 1    topics ["logs-*"], clients ["a,b" "app/*"], produce as zstd level -5 in format v2, fetch as gzip level 9 in format v1, accept [none lz4 gzip]
   rewrite   disabled; only required rewrites are done
@@ -225,7 +227,7 @@ func FuzzParse(f *testing.F) {
 	f.Add([]byte(everyKey))
 	f.Add([]byte("x-a: &a {<<: *a, codec: ${A}}\nrules: &r [*r, {fetch: *a}]\n---\n\ta: ["))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		c, err := parse("k.yaml", data)
+		c, err := Parse("k.yaml", data)
 		if err == nil && len(c.Proxy.Bootstrap) == 0 {
 			t.Error("accepted without an upstream")
 		}

@@ -38,6 +38,26 @@ func (d *decoder) given(path string) bool {
 	return ok
 }
 
+// unset takes back a key that was written with its empty default.
+func (d *decoder) unset(path string) { delete(d.lines, path) }
+
+// together fails unless all of these keys are given, or none.
+func (d *decoder) together(paths ...string) {
+	first := slices.IndexFunc(paths, d.given)
+	if first < 0 || !d.sound(paths...) {
+		return
+	}
+	var missing []string
+	for _, path := range paths {
+		if _, name := split(path); !d.given(path) {
+			missing = append(missing, name)
+		}
+	}
+	if len(missing) > 0 {
+		d.fail(paths[first], "needs "+strings.Join(missing, " and ")+" beside it")
+	}
+}
+
 // sound reports whether these keys hold what the user meant: neither they nor
 // a section around them has an error.
 func (d *decoder) sound(paths ...string) bool {
@@ -157,7 +177,9 @@ func describe(n *yaml.Node) string {
 		return "a section"
 	case yaml.SequenceNode:
 		return "a list"
-	default:
-		return fmt.Sprintf("%.60q", n.Value)
 	}
+	if mayHoldSecret(n.Value) {
+		return hiddenValue
+	}
+	return fmt.Sprintf("%.60q", n.Value)
 }

@@ -24,7 +24,7 @@ func documented(t *testing.T, pattern string) [][]string {
 
 func TestDocsListEveryKey(t *testing.T) {
 	var paths []string
-	for _, row := range documented(t, `(?m)^\| '(rules|[\w\[\]]+\.[\w.]+)' \|`) {
+	for _, row := range documented(t, `(?m)^\| '(rules|[\w\[\]]+\.[\w.\[\]]+)' \|`) {
 		paths = append(paths, row[1])
 	}
 	expectEqual(t, paths, allPaths())
@@ -42,9 +42,13 @@ func TestDocsListEveryFlag(t *testing.T) {
 }
 
 func TestDocsGiveTheRealDefaults(t *testing.T) {
-	for _, row := range documented(t, `(?m)^\| '(\w+\.\w+)' \| '(\S+)' \|`) {
+	for _, row := range documented(t, `(?m)^\| '(\w+\.[\w.]+)' \| '(\S+)' \|`) {
 		t.Run(row[1], func(t *testing.T) {
-			expectEqual(t, mustParse(t, minimal+nested(row[1], row[2])), mustParse(t, minimal))
+			text := minimal + nested(row[1], row[2])
+			if rest, ok := strings.CutPrefix(row[1], "upstream."); ok {
+				text = strings.Replace(minimal, "}", ", "+nested(rest, row[2])+"}", 1)
+			}
+			expectEqual(t, mustParse(t, text), mustParse(t, minimal))
 		})
 	}
 }
@@ -65,6 +69,10 @@ func TestShippedFilesDoWhatTheySay(t *testing.T) {
 		"compare-codecs.yaml":      "admin     127.0.0.1:9190\n  memory",
 		"routing-ports.yaml":       "0.0.0.0:9192, routing mode ports",
 		"routing-sidecar.yaml":     "0.0.0.0:9192, routing mode sidecar",
+		"routing-sni.yaml":         "routing mode sni\n  names     b{id}.kafka.example.com",
+		"tls.yaml":                 "clients on; brokers on, trusting ../../configs/tls/kafka-ca.pem",
+		"tls-identities.yaml":      `a certificate each for ["CN=billing,O=Acme" "CN=search,O=Acme"]`,
+		"sasl-login.yaml":          `every client is "appliance", by SCRAM-SHA-512`,
 		"routing-direct.yaml":      "0.0.0.0:9092, routing mode direct",
 	}
 	files, err := filepath.Glob("../../configs/*.yaml")

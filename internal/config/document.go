@@ -25,7 +25,7 @@ func readDocument(r *report, data []byte) *yaml.Node {
 	roots, err := parseYAML(lines)
 	if err != nil {
 		line := syntaxErrorLine(lines)
-		r.errorAt(line, explainSyntax(err, lines[line-1]))
+		r.errorAt(line, explainSyntax(err, lines[line-1], mayHoldSecret(text)))
 		return nil
 	}
 	if len(roots) == 0 {
@@ -109,7 +109,7 @@ var (
 	bareIPv6     = regexp.MustCompile(`\[[0-9a-fA-F:]*\]:\d`)
 )
 
-func explainSyntax(err error, line string) string {
+func explainSyntax(err error, line string, discreet bool) string {
 	cause := parserPrefix.ReplaceAllString(err.Error(), "")
 	hint := "check the indentation, colons, brackets and quotes here and just above"
 	switch {
@@ -121,6 +121,11 @@ func explainSyntax(err error, line string) string {
 		hint = "a pattern that starts with * needs quotes"
 	case bareIPv6.MatchString(line):
 		hint = "an IPv6 address needs quotes"
+	case strings.Contains(line, idMark):
+		hint = "a host template needs quotes"
+	}
+	if discreet { // the parser's cause can quote the line too
+		return "this line is not valid YAML; " + hint
 	}
 	return fmt.Sprintf("%.80q is not valid YAML (%s); %s", strings.TrimSpace(line), cause, hint)
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -15,6 +16,8 @@ var (
 	variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	unmasker     = strings.NewReplacer("\ufdd0", "${", "\ufdd1", "}")
 )
+
+var errNotSet = errors.New("is not set")
 
 // maskReferences hides the braces of ${NAME} from the YAML parser, which would
 // take them for structure in {codec: ${NAME}}. Unicode sets the two stand-ins
@@ -51,7 +54,7 @@ func lookUp(name string) (string, error) {
 	}
 	content, ok := os.LookupEnv(name)
 	if !ok {
-		return "", fmt.Errorf("environment variable %s is not set", name)
+		return "", fmt.Errorf("environment variable %s %w", name, errNotSet)
 	}
 	return content, nil
 }

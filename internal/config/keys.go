@@ -6,46 +6,76 @@ import (
 	"slices"
 	"strings"
 
+	"kproxy/internal/credentials"
 	"kproxy/proxy"
 )
 
 // A key is one setting. Sections are implied by the dots in the paths.
 type key struct {
-	path string
-	set  setter
+	path    string
+	applies moment
+	field
 }
 
-// rulePath stands for any one rule in a key's path.
-const rulePath = "rules[]"
+// A moment is when a key's value is taken up.
+type moment int
 
-// keys lists the settings outside rules, each bound to its field of c.
+const (
+	atStart moment = iota
+	// onReload is for what proxy.Reload or the logger takes.
+	onReload
+)
+
+// These stand for any one member of their list in a key's path.
+const (
+	rulePath     = "rules[]"
+	identityPath = "upstream.tls.identities[]"
+)
+
+// keys lists the settings outside lists, each bound to its field of c.
 func (c *Config) keys() []key {
-	routing, limits := &c.Proxy.Routing, &c.Proxy.Limits
+	routing, limits, s := &c.Proxy.Routing, &c.Proxy.Limits, &c.security
 	return []key{
-		{"upstream.bootstrap", list(&c.Proxy.Bootstrap, parseBrokerAddress)},
-		{"listen.address", scalar(&c.Proxy.Listen, parseBindAddress)},
-		{"routing.mode", scalar(&routing.Mode, modes.parse)},
-		{"routing.advertised_host", scalar(&routing.AdvertisedHost, parseAdvertisedHost)},
-		{"routing.advertised_port", scalar(&routing.AdvertisedPort, integer(1, maxPort))},
-		{"routing.first_port", scalar(&routing.FirstPort, integer(1, maxPort))},
-		{"routing.first_node_id", scalar(&routing.FirstNodeID, integer[int32](0, math.MaxInt32))},
-		{"admin.address", scalar(&c.AdminAddress, parseBindAddress)},
-		{"rewrite.enabled", scalar(&c.Proxy.RequiredOnly, parseNegatedBool)},
-		{"rewrite.translate", scalar(&c.Proxy.AlwaysTranslate, translateModes.parse)},
-		{"rules", ruleList(&c.Proxy.Rules)},
-		{"limits.memory", scalar(&limits.Memory, size[int64](1<<50))},
-		{"limits.max_frame_bytes", scalar(&limits.MaxFrameBytes, size(math.MaxInt32))},
-		{"limits.max_batch_bytes", scalar(&limits.MaxBatchBytes, size(math.MaxInt32))},
-		{"limits.max_decompressed_bytes", scalar(&limits.MaxDecompressedBytes, size(math.MaxInt32))},
-		{"limits.max_connections", scalar(&limits.MaxConnections, integer(1, math.MaxInt32))},
-		{"limits.stall_timeout", scalar(&limits.StallTimeout, parsePositiveDuration)},
-		{"limits.codec_cores", scalar(&limits.CodecCores, parseCores)},
-		{"metrics.max_topics", scalar(&c.MaxTopics, integer(0, math.MaxInt32))},
-		{"metrics.estimate", scalar(&c.Proxy.Estimate, booleans.parse)},
-		{"shutdown.delay", scalar(&c.Shutdown.Delay, parseDuration)},
-		{"shutdown.drain", scalar(&c.Shutdown.Drain, parseDuration)},
-		{"log.level", scalar(&c.Log.Level, logLevels.parse)},
-		{"log.format", scalar(&c.Log.JSON, logFormats.parse)},
+		{"upstream.bootstrap", atStart, list(&c.Proxy.Bootstrap, parseBrokerAddress)},
+		{"upstream.brokers", atStart, brokerMap(&c.Proxy.Brokers)},
+		{"upstream.tls.enabled", atStart, scalar(&s.upstreamEnabled, booleans.parse)},
+		{"upstream.tls.ca_file", onReload, file(&s.upstream.CAFile)},
+		{"upstream.tls.cert_file", onReload, file(&s.upstream.CertFile)},
+		{"upstream.tls.key_file", onReload, file(&s.upstream.KeyFile)},
+		{"upstream.tls.server_name", onReload, optional(scalar(&s.upstream.ServerName, parseServerName))},
+		{"upstream.tls.identities", onReload, identityList(&s.upstream.Identities)},
+		{"upstream.sasl.mechanism", atStart, optional(scalar(&s.sasl.Mechanism, parseMechanism))},
+		{"upstream.sasl.username", atStart, optional(scalar(&s.sasl.Username, parseText))},
+		{"upstream.sasl.password_file", onReload, file(&s.sasl.PasswordFile)},
+		{"upstream.shared_identity", onReload, scalar(&s.shared, booleans.parse)}, // only a consent
+		{"listen.address", atStart, scalar(&c.Proxy.Listen, parseBindAddress)},
+		{"listen.tls.enabled", atStart, scalar(&s.listenEnabled, booleans.parse)},
+		{"listen.tls.cert_file", onReload, file(&s.listen.CertFile)},
+		{"listen.tls.key_file", onReload, file(&s.listen.KeyFile)},
+		{"listen.tls.client_ca_file", onReload, file(&s.listen.ClientCAFile)},
+		{"routing.mode", atStart, scalar(&routing.Mode, modes.parse)},
+		{"routing.advertised_host", atStart, scalar(&routing.AdvertisedHost, parseAdvertisedHost)},
+		{"routing.advertised_port", atStart, scalar(&routing.AdvertisedPort, integer(1, maxPort))},
+		{"routing.first_port", atStart, scalar(&routing.FirstPort, integer(1, maxPort))},
+		{"routing.first_node_id", atStart, scalar(&routing.FirstNodeID, parseNodeID)},
+		{"routing.host_template", atStart, optional(scalar(&routing.HostTemplate, parseHostTemplate))},
+		{"admin.address", atStart, scalar(&c.AdminAddress, parseBindAddress)},
+		{"rewrite.enabled", onReload, scalar(&c.Proxy.RequiredOnly, parseNegatedBool)},
+		{"rewrite.translate", onReload, scalar(&c.Proxy.AlwaysTranslate, translateModes.parse)},
+		{"rules", onReload, ruleList(&c.Proxy.Rules)},
+		{"limits.memory", atStart, scalar(&limits.Memory, size[int64](1<<50))},
+		{"limits.max_frame_bytes", atStart, scalar(&limits.MaxFrameBytes, size(math.MaxInt32))},
+		{"limits.max_batch_bytes", atStart, scalar(&limits.MaxBatchBytes, size(math.MaxInt32))},
+		{"limits.max_decompressed_bytes", atStart, scalar(&limits.MaxDecompressedBytes, size(math.MaxInt32))},
+		{"limits.max_connections", atStart, scalar(&limits.MaxConnections, integer(1, math.MaxInt32))},
+		{"limits.stall_timeout", atStart, scalar(&limits.StallTimeout, parsePositiveDuration)},
+		{"limits.codec_cores", atStart, scalar(&limits.CodecCores, parseCores)},
+		{"metrics.max_topics", atStart, scalar(&c.MaxTopics, integer(0, math.MaxInt32))},
+		{"metrics.estimate", atStart, scalar(&c.Proxy.Estimate, booleans.parse)},
+		{"shutdown.delay", atStart, scalar(&c.Shutdown.Delay, parseDuration)},
+		{"shutdown.drain", atStart, scalar(&c.Shutdown.Drain, parseDuration)},
+		{"log.level", onReload, scalar(&c.Log.Level, logLevels.parse)},
+		{"log.format", onReload, scalar(&c.Log.JSON, logFormats.parse)},
 	}
 }
 
@@ -53,18 +83,27 @@ func (c *Config) keys() []key {
 func (r *rule) keys() []key {
 	level := integer(math.MinInt32, math.MaxInt32) // the codec decides the range
 	return []key{
-		{"rules[].topics", list(&r.topics, parseTopicGlob)},
-		{"rules[].client_ids", verbatimList(&r.clientIDs, parseGlob)},
-		{"rules[].produce.codec", scalar(&r.produce.codec, targetCodecs.parse)},
-		{"rules[].produce.level", scalar(&r.produce.level, level)},
-		{"rules[].produce.format", scalar(&r.produce.format, formats.parse)},
-		{"rules[].fetch.codec", scalar(&r.fetch.codec, targetCodecs.parse)},
-		{"rules[].fetch.level", scalar(&r.fetch.level, level)},
-		{"rules[].fetch.format", scalar(&r.fetch.format, formats.parse)},
-		{"rules[].fetch.accept", list(&r.accept, codecs.parse)},
-		{"rules[].fetch.merge", scalar(&r.fetch.merge, merges.parse)},
-		{"rules[].fetch.min_bytes", scalar(&r.minBytes, size(math.MaxInt32))},
-		{"rules[].fetch.max_wait", scalar(&r.maxWait, parsePositiveDuration)},
+		{"rules[].topics", onReload, list(&r.topics, parseTopicGlob)},
+		{"rules[].client_ids", onReload, verbatimList(&r.clientIDs, parseGlob)},
+		{"rules[].produce.codec", onReload, scalar(&r.produce.codec, targetCodecs.parse)},
+		{"rules[].produce.level", onReload, scalar(&r.produce.level, level)},
+		{"rules[].produce.format", onReload, scalar(&r.produce.format, formats.parse)},
+		{"rules[].fetch.codec", onReload, scalar(&r.fetch.codec, targetCodecs.parse)},
+		{"rules[].fetch.level", onReload, scalar(&r.fetch.level, level)},
+		{"rules[].fetch.format", onReload, scalar(&r.fetch.format, formats.parse)},
+		{"rules[].fetch.accept", onReload, list(&r.accept, codecs.parse)},
+		{"rules[].fetch.merge", onReload, scalar(&r.fetch.merge, merges.parse)},
+		{"rules[].fetch.min_bytes", onReload, scalar(&r.minBytes, size(math.MaxInt32))},
+		{"rules[].fetch.max_wait", onReload, scalar(&r.maxWait, parsePositiveDuration)},
+	}
+}
+
+// identityKeys lists the settings of an identity, each bound to its field of i.
+func identityKeys(i *proxy.Identity) []key {
+	return []key{
+		{"upstream.tls.identities[].subject", onReload, scalar(&i.Subject, credentials.ParseSubject)},
+		{"upstream.tls.identities[].cert_file", onReload, file(&i.CertFile)},
+		{"upstream.tls.identities[].key_file", onReload, file(&i.KeyFile)},
 	}
 }
 
@@ -72,6 +111,7 @@ var (
 	modes = enum[proxy.Mode]{
 		{"ports", proxy.Ports, nil},
 		{"sidecar", proxy.Sidecar, nil},
+		{"sni", proxy.SNI, nil},
 		{"direct", proxy.Direct, nil},
 	}
 	translateModes = enum[bool]{
@@ -90,10 +130,10 @@ var (
 	}
 )
 
-// allPaths returns the path of every key, those of a rule last.
+// allPaths returns the path of every key, those of a list's members last.
 func allPaths() []string {
 	var paths []string
-	for _, k := range slices.Concat(new(Config).keys(), new(rule).keys()) {
+	for _, k := range slices.Concat(new(Config).keys(), new(rule).keys(), identityKeys(new(proxy.Identity))) {
 		paths = append(paths, k.path)
 	}
 	return paths
@@ -105,7 +145,7 @@ func children(section string) []string {
 	for _, path := range allPaths() {
 		rest, inside := strings.CutPrefix(path, join(section, ""))
 		name, _, _ := strings.Cut(rest, ".")
-		if inside && name != rulePath && !slices.Contains(names, name) {
+		if inside && !strings.HasSuffix(name, "[]") && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

@@ -32,7 +32,7 @@ func TestProblems(t *testing.T) {
 }
 
 func problems(text string) string {
-	c, err := parse("k.yaml", []byte(text))
+	c, err := Parse("k.yaml", []byte(text))
 	if err != nil {
 		return err.Error() + "\n"
 	}

@@ -56,8 +56,8 @@ func codecEnums() (named enum[codec.Codec], targets enum[*codec.Codec]) {
 	return named, append(targets, choice[*codec.Codec]{name: "auto", value: autoCodec})
 }
 
-func ruleList(dst *[]proxy.Rule) setter {
-	return func(d *decoder, _ string, n *yaml.Node) {
+func ruleList(dst *[]proxy.Rule) field {
+	return bind(dst, func(d *decoder, _ string, n *yaml.Node) {
 		if isNull(n) {
 			return
 		}
@@ -67,7 +67,7 @@ func ruleList(dst *[]proxy.Rule) setter {
 			lines = append(lines, item.Line)
 		}
 		warnUnreachable(d.report, *dst, lines)
-	}
+	})
 }
 
 func decodeRule(report *report, n *yaml.Node) proxy.Rule {

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"gopkg.in/yaml.v3"
@@ -11,12 +12,35 @@ import (
 // A setter stores a key's value, or tells d why it cannot.
 type setter func(d *decoder, path string, n *yaml.Node)
 
+// A field is where a key's value goes, and how it gets there.
+type field struct {
+	value reflect.Value
+	set   setter
+}
+
+func bind[T any](dst *T, set setter) field { return field{reflect.ValueOf(dst).Elem(), set} }
+
+// optional takes "" for a key that is not set. An empty variable stays an
+// error: it must not switch off the check of client certificates.
+func optional(f field) field {
+	return field{f.value, func(d *decoder, path string, n *yaml.Node) {
+		if n.ShortTag() == "!!str" && n.Value == "" {
+			d.unset(path)
+			return
+		}
+		f.set(d, path, n)
+	}}
+}
+
 // A parser reads one value. Its errors quote that value.
 type parser[T any] func(text string) (T, error)
 
-func scalar[T any](dst *T, parse parser[T]) setter {
-	return func(d *decoder, path string, n *yaml.Node) {
+func scalar[T any](dst *T, parse parser[T]) field {
+	return bind(dst, func(d *decoder, path string, n *yaml.Node) {
 		text, err := scalarText(n)
+		if err != nil && inSASL(path) && !errors.Is(err, errEmpty) && !errors.Is(err, errNotSet) {
+			err = errors.New("this is not one plain value (not shown, in case it is a secret)")
+		}
 		if err != nil {
 			d.fail(path, err.Error())
 			return
@@ -27,27 +51,27 @@ func scalar[T any](dst *T, parse parser[T]) setter {
 			return
 		}
 		*dst = value
-	}
+	})
 }
 
 // list takes a YAML list, values with commas between them, or both at once.
 // An empty list is stored as an empty slice, not as nil.
-func list[T any](dst *[]T, parse parser[T]) setter {
-	return func(d *decoder, path string, n *yaml.Node) {
+func list[T any](dst *[]T, parse parser[T]) field {
+	return bind(dst, func(d *decoder, path string, n *yaml.Node) {
 		*dst = parseList(d, path, n, parse, splitCommas)
-	}
+	})
 }
 
 // verbatimList is list for values that may contain a comma: the members of a
 // YAML list are not split.
-func verbatimList[T any](dst *[]T, parse parser[T]) setter {
-	return func(d *decoder, path string, n *yaml.Node) {
+func verbatimList[T any](dst *[]T, parse parser[T]) field {
+	return bind(dst, func(d *decoder, path string, n *yaml.Node) {
 		cut := splitCommas
 		if n.Kind == yaml.SequenceNode {
 			cut = func(text string) []string { return []string{text} }
 		}
 		*dst = parseList(d, path, n, parse, cut)
-	}
+	})
 }
 
 func parseList[T any](d *decoder, path string, n *yaml.Node, parse parser[T], cut func(string) []string) []T {
@@ -81,6 +105,8 @@ func splitCommas(text string) []string {
 	return parts
 }
 
+var errEmpty = errors.New("the value is empty")
+
 // scalarText returns a single value, trimmed and with its variables expanded.
 // YAML's own types are ignored, so "3" is as good as 3.
 func scalarText(n *yaml.Node) (string, error) {
@@ -93,10 +119,12 @@ func scalarText(n *yaml.Node) (string, error) {
 	text, err := expand(n.Value)
 	text = strings.TrimSpace(text)
 	switch {
+	case keyMaterial.MatchString(n.Value) || keyMaterial.MatchString(text):
+		return "", errors.New("this is the content of a certificate or key; put it in a file, and give that file's path")
 	case err != nil:
 		return "", err
 	case isNull(n) || len(splitCommas(text)) == 0:
-		return "", errors.New("the value is empty" + origin(n))
+		return "", fmt.Errorf("%w%s", errEmpty, origin(n))
 	case strings.ContainsAny(text, "“”„‘’"):
 		return "", fmt.Errorf("%s has curly quotes; use straight ones", text)
 	case strings.ContainsRune(text, '\ufffd'):

@@ -14,12 +14,16 @@ var synonyms = map[string]string{
 	"brokers": "bootstrap", "servers": "bootstrap", "bootstrapservers": "bootstrap",
 	"kafka": "upstream", "bind": "address", "port": "address", "logging": "log",
 	"compression": "codec", "compressiontype": "codec", "compressionlevel": "level",
+	"ssl": "tls", "user": "username", "pass": "password_file", "cert": "cert_file", "key": "key_file", "ca": "ca_file",
 	"magic": "format", "consume": "fetch", "consumer": "fetch", "clients": "client_ids",
 	"uncompressed": "none", "off": "none", "zstandard": "zstd", "gz": "gzip", "producer": "keep",
 }
 
 // explainUnknownKey returns the path that was probably meant, if any, and the error to show.
 func explainUnknownKey(section, name string) (meant, message string) {
+	if meant, message, ok := explainSecretKey(section, name); ok {
+		return meant, message
+	}
 	message = fmt.Sprintf("unknown key %.60q %s; ", name, place(section))
 	siblings := children(section)
 	if before, after, ok := strings.Cut(name, ":"); ok && slices.Contains(siblings, before) {
@@ -51,11 +55,15 @@ func explainUnknownKey(section, name string) (meant, message string) {
 // explainNotSection says what to write in place of n, which should hold keys.
 func explainNotSection(section string, n *yaml.Node) string {
 	names := children(section)
-	message := fmt.Sprintf("expected keys %s, but this is %s; ", place(section), describe(n))
+	what := describe(n)
+	if n.Kind == yaml.ScalarNode && inSASL(section) {
+		what = hiddenValue
+	}
+	message := fmt.Sprintf("expected keys %s, but this is %s; ", place(section), what)
 	switch {
 	case section == "":
 		return message + "the file is YAML and needs at least " + leastConfig
-	case section == rulePath || n.Kind != yaml.ScalarNode || strings.Contains(n.Value, " "):
+	case strings.HasSuffix(section, "[]") || what == hiddenValue || n.Kind != yaml.ScalarNode || strings.Contains(n.Value, " "):
 		return message + "the keys there are " + strings.Join(names, ", ")
 	}
 	if before, after, ok := strings.Cut(n.Value, ":"); ok && slices.Contains(names, before) {
@@ -71,6 +79,8 @@ func place(section string) string {
 		return "at the top level"
 	case rulePath:
 		return "in a rule"
+	case identityPath:
+		return "in an identity"
 	default:
 		return "in " + strings.TrimPrefix(section, rulePath+".")
 	}
@@ -97,7 +107,7 @@ func pathsNamed(name string) []string {
 }
 
 func allNames() []string {
-	paths := strings.ReplaceAll(strings.Join(allPaths(), "."), rulePath, "rules")
+	paths := strings.ReplaceAll(strings.Join(allPaths(), "."), "[]", "")
 	return strings.Split(paths, ".")
 }
 

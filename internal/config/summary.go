@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -14,7 +15,15 @@ func (c *Config) Summary() string {
 	var b strings.Builder
 	line := func(label, text string) { fmt.Fprintf(&b, "  %-9s %s\n", label, text) }
 	line("upstream", strings.Join(c.Proxy.Bootstrap, ", "))
+	for _, id := range c.nodeIDs() {
+		line(fmt.Sprint("broker ", id), c.Proxy.Brokers[id])
+	}
 	line("listen", fmt.Sprintf("%s, routing mode %s", c.Proxy.Listen, c.Proxy.Routing.Mode))
+	if c.Proxy.Routing.Mode == proxy.SNI {
+		line("names", c.Proxy.Routing.HostTemplate)
+	}
+	line("tls", c.describeTLS())
+	line("principal", describePrincipal(c.Proxy.Security))
 	line("admin", c.AdminAddress)
 	for i, r := range c.Proxy.Rules {
 		line(fmt.Sprint("rule ", i+1), describeRule(r))
@@ -40,6 +49,36 @@ func (c *Config) Cautions() []string {
 		}
 	}
 	return cautions
+}
+
+func (c *Config) describeTLS() string {
+	clients, brokers := "off", "off"
+	if c.verifiesClients() {
+		clients = "on, and they must show a certificate"
+	} else if c.Proxy.Security.Listen != nil {
+		clients = "on"
+	}
+	if u := c.Proxy.Security.Upstream; u != nil {
+		brokers = "on, trusting " + cmp.Or(u.CAFile, "the system's authorities")
+	}
+	return "clients " + clients + "; brokers " + brokers
+}
+
+// describePrincipal says whom brokers take a client for.
+func describePrincipal(s proxy.Security) string {
+	switch {
+	case s.HasIdentities():
+		var subjects []string
+		for _, identity := range s.Upstream.Identities {
+			subjects = append(subjects, identity.Subject)
+		}
+		return fmt.Sprintf("a certificate each for %q; other clients are refused", subjects)
+	case s.SASL != nil:
+		return fmt.Sprintf("every client is %q, by %s", s.SASL.Username, s.SASL.Mechanism)
+	case s.Upstream != nil && s.Upstream.CertFile != "":
+		return "every client shows the certificate " + s.Upstream.CertFile
+	}
+	return "each client's own SASL login, if it makes one"
 }
 
 func describeRule(r proxy.Rule) string {

@@ -48,6 +48,8 @@ func parseNegatedBool(text string) (bool, error) {
 	return !value, err
 }
 
+func parseText(text string) (string, error) { return text, nil }
+
 // quantity matches a number and its unit. It has exponents because Helm writes
 // large integers that way.
 var quantity = regexp.MustCompile(`^([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([a-z]*)$`)

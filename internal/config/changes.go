@@ -1,0 +1,36 @@
+package config
+
+import (
+	"reflect"
+	"slices"
+)
+
+// Reloaded returns the configuration that is in force once next has been loaded
+// over the running c, and the keys in which next still differs from that.
+func (c *Config) Reloaded(next *Config) (inForce *Config, needRestart []string) {
+	inForce = new(*c)
+	have, want := inForce.keys(), next.keys()
+	differs := func(i int) bool { return !reflect.DeepEqual(have[i].value.Interface(), want[i].value.Interface()) }
+
+	// The security keys were checked against each other, so they change as one.
+	holdSecurity := false
+	for i, k := range have {
+		holdSecurity = holdSecurity || k.applies == atStart && isSecurity(k.path) && differs(i)
+	}
+	for i, k := range have {
+		switch {
+		case !differs(i):
+		case k.applies == atStart || holdSecurity && isSecurity(k.path):
+			needRestart = append(needRestart, k.path)
+		default:
+			k.value.Set(want[i].value)
+		}
+	}
+	inForce.Proxy.Security, inForce.Warnings = inForce.security.options(), next.Warnings
+	return inForce, needRestart
+}
+
+func isSecurity(path string) bool {
+	section, _ := split(path)
+	return path == sharedKey || slices.Contains([]string{upstreamTLS, listenTLS, upstreamSASL}, section)
+}
