@@ -6,13 +6,13 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"kproxy/internal/budget"
 	"kproxy/internal/exchange"
+	"kproxy/internal/upstream"
 	"kproxy/internal/wire"
 	"kproxy/metrics"
 )
@@ -28,7 +28,7 @@ const (
 // forwards requests and another returns replies, with a queue between them.
 type conn struct {
 	proxy *Proxy
-	link  *link
+	link  *upstream.Link
 	log   *slog.Logger
 
 	client, broker     *socket
@@ -45,23 +45,29 @@ type conn struct {
 	// uncountedTokens lets the broker's frames through although none is due.
 	uncountedTokens atomic.Bool
 
-	// turn is held while a request is handled, and guards what follows.
-	turn   sync.Mutex
+	// draining means that no request that needs a reply is taken any more.
+	draining  atomic.Bool
+	dismissed sync.Once
+
+	// These belong to the request goroutine.
 	header wire.Header
 	// unread is the length of the current request, until it has been consumed.
-	unread int
-	// draining means that the client has been told that no more replies will come.
-	draining bool
-	side     sideConn
+	unread  int
+	backlog backlog
+	side    sideConn
+
+	// served, which belongs to the reply goroutine, is set once the broker has
+	// answered more than it would a stranger.
+	served bool
 }
 
-func newConn(p *Proxy, client net.Conn, l *link) *conn {
+func newConn(p *Proxy, client *socket, l *upstream.Link) *conn {
 	c := &conn{
 		proxy:   p,
 		link:    l,
-		log:     p.log.With("client", client.RemoteAddr().String(), "broker", l.address),
-		client:  newSocket(client, p.metrics, metrics.Client),
-		broker:  newSocket(l.conn, p.metrics, metrics.Broker),
+		log:     p.log.With("client", client.tcp.RemoteAddr().String(), "broker", l.Address),
+		client:  client,
+		broker:  newSocket(l.Stream, l.TCP, p.metrics, metrics.Broker),
 		queue:   make(chan pending, maxInFlight),
 		replied: make(chan struct{}, 1),
 	}
@@ -76,7 +82,7 @@ func newConn(p *Proxy, client net.Conn, l *link) *conn {
 
 func (c *conn) run() closeReason {
 	defer context.AfterFunc(c.proxy.cut, func() { c.abort(errStopping) })()
-	defer context.AfterFunc(c.proxy.stopping, c.drain)()
+	defer context.AfterFunc(c.proxy.stopping, c.fromClient.interrupt)()
 
 	var replies sync.WaitGroup
 	replies.Go(func() {
@@ -103,30 +109,17 @@ func (c *conn) finish(clientHalfClosed bool) {
 	// The client may be gone, and the broker may never answer. A half-close lets
 	// it hang up in that case, and Kafka still answers what it has begun.
 	defer time.AfterFunc(c.proxy.limits.StallTimeout, c.broker.closeWrite).Stop()
-	c.turn.Lock()
-	defer c.turn.Unlock()
+	defer c.client.closeWrite() // or TLS would end as if it had been cut
 	if c.awaitQueue(0) != nil {
 		return
 	}
 	if !clientHalfClosed {
+		c.client.closeWrite()
 		c.client.close()
 	}
 	c.broker.closeWrite()
 	// Giving up loses nothing: the kernel goes on sending after the close.
 	_ = c.Sleep(c.proxy.limits.StallTimeout)
-}
-
-// drain tells the client to go elsewhere, once it has its replies. Requests
-// that need one are then dropped unsent, for the client to repeat; writes with
-// acks=0, which it cannot repeat, are forwarded until it hangs up.
-func (c *conn) drain() {
-	c.turn.Lock()
-	defer c.turn.Unlock()
-	if c.awaitQueue(0) == nil {
-		c.ended(metrics.Client, errStopping)
-		c.draining = true
-		c.client.closeWrite()
-	}
 }
 
 // abort ends the connection at once.
@@ -137,7 +130,7 @@ func (c *conn) abort(cause error) {
 	c.broker.close()
 }
 
-// awaitQueue waits until at most n requests await a reply. It needs the turn.
+// awaitQueue waits until at most n requests await a reply.
 func (c *conn) awaitQueue(n int32) error {
 	for c.inFlight.Load() > n {
 		select {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/internal/upstream"
 )
 
 const (
@@ -17,33 +19,40 @@ const (
 	longestRetryWhenRefused = 10 * time.Minute
 )
 
-// discover keeps every broker's port open without waiting for a client to ask
-// for Metadata: after a restart, clients come straight to the ports they know.
-// The other modes have no such ports, and only report a broker that is down.
-func (r *router) discover(bootstrap []string) {
+// discover keeps a route to every broker without waiting for a client to ask
+// for Metadata: after a restart, clients come straight to the addresses that
+// they know. The other modes have no routes, and only report a broker that is down.
+func (r *router) discover(listed bool) {
 	ctx := r.proxy.stopping
 	retry, reported := firstRetry, ""
 	for {
-		err := r.refresh(ctx, bootstrap)
-		wait, lost := retry, r.proxy.upstreams.lost
+		err := recovering(func() error { return r.refresh(ctx) })
+		wait, lost := retry, r.proxy.dialer.Lost()
 		switch {
-		case ctx.Err() != nil, err == nil && r.Mode != Ports:
+		case ctx.Err() != nil, err == nil && !r.Mode.routesNodes():
 			return
 		case err == nil:
 			wait, retry, reported = refreshEvery, firstRetry, ""
-		case errors.Is(err, errUnreachable):
+		case errors.Is(err, upstream.ErrUnreachable):
 			retry = min(2*retry, longestRetryWhenDown)
-		case errors.Is(err, errNoRoute):
+		case errors.Is(err, errNoRoute), errors.Is(err, errPanic):
 			wait = refreshEvery
 			if reported != err.Error() {
 				reported = err.Error()
 				r.proxy.log.Error("clients cannot be served", "error", err)
 			}
-		default:
-			retry, lost = min(2*retry, longestRetryWhenRefused), nil
+		case errors.Is(err, upstream.ErrTLS), errors.Is(err, upstream.ErrLogin):
+			retry = min(2*retry, refreshEvery)
 			if reported == "" {
 				reported = err.Error()
-				r.proxy.log.Warn("cannot list the brokers, perhaps for want of a login; their ports will open as clients ask for them", "error", err)
+				r.proxy.log.Error("clients cannot be served", "error", err)
+			}
+		default:
+			retry, lost = min(2*retry, longestRetryWhenRefused), nil
+			if reported == "" && !listed && r.Mode.routesNodes() {
+				reported = err.Error()
+				r.proxy.log.Warn("cannot list the brokers, perhaps for want of a login; set upstream.brokers, or after a restart "+
+					"clients cannot reach them until one bootstraps again", "error", err)
 			}
 		}
 		if !pause(ctx, firstRetry, nil) || !pause(ctx, wait-firstRetry, lost) {
@@ -65,19 +74,22 @@ func pause(ctx context.Context, d time.Duration, signal <-chan struct{}) bool {
 
 // refresh asks only the configured brokers: an address that was learnt may have
 // passed to another cluster since.
-func (r *router) refresh(ctx context.Context, bootstrap []string) error {
-	conn, err := r.proxy.upstreams.dialAny(ctx, bootstrap)
+func (r *router) refresh(ctx context.Context) error {
+	if r.proxy.credentials.Load().Options().HasIdentities() {
+		return errors.New("every upstream certificate is some client's, and kproxy borrows none")
+	}
+	conn, err := r.proxy.dialer.Dial(ctx, r.bootstrap, "")
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	if r.Mode != Ports {
+	if !r.Mode.routesNodes() {
 		return nil
 	}
 	// Every broker since 0.10 serves v1, the first that can ask for no topics.
 	req, resp := kmsg.NewPtrMetadataRequest(), kmsg.NewPtrMetadataResponse()
 	req.Version, req.Topics = 1, []kmsg.MetadataRequestTopic{}
-	if err := ask(ctx, conn, ownClientID, req, resp); err != nil {
+	if err := conn.Ask(ctx, upstream.OwnClientID, req, resp); err != nil {
 		return err
 	}
 	var errs []error

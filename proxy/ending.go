@@ -8,7 +8,9 @@ import (
 	"log/slog"
 	"runtime/debug"
 
+	"kproxy/internal/credentials"
 	"kproxy/internal/exchange"
+	"kproxy/internal/upstream"
 	"kproxy/internal/wire"
 	"kproxy/metrics"
 )
@@ -20,6 +22,9 @@ const (
 	closedByClient      closeReason = "client"
 	closedByBroker      closeReason = "broker"
 	closedUnreachable   closeReason = "broker_unreachable"
+	closedHandshake     closeReason = "tls"
+	closedBrokerTLS     closeReason = "broker_tls"
+	closedBrokerLogin   closeReason = "broker_login"
 	closedBadRequest    closeReason = "bad_request"
 	closedBadReply      closeReason = "bad_reply"
 	closedUnsupported   closeReason = "unsupported_version"
@@ -32,20 +37,14 @@ const (
 	closedPanic         closeReason = "panic"
 )
 
-// The reasons for upstream errors.
-const (
-	upstreamDial     = "dial"
-	upstreamProbe    = "probe"
-	upstreamLost     = "disconnect"
-	upstreamProtocol = "protocol"
-)
+const closedMessage = "connection closed"
 
 var (
 	errStalled       = errors.New("the client stalled")
 	errBrokerStalled = errors.New("the broker stalled")
 	errStopping      = errors.New("kproxy is shutting down")
 	errNoRoute       = errors.New("cannot give a broker an address")
-	errUnreachable   = errors.New("cannot reach the broker")
+	errHandshake     = errors.New("the TLS handshake failed")
 	errPanic         = errors.New("panic")
 	errHalfForwarded = errors.New("a request broke off after part of it was forwarded")
 )
@@ -55,11 +54,9 @@ func startSeries(m *metrics.Metrics) {
 	for _, reason := range []closeReason{
 		closedByClient, closedByBroker, closedUnreachable, closedBadRequest, closedBadReply, closedUnsupported,
 		closedRefused, closedNoRoute, closedStalled, closedBrokerStalled, closedAtLimit, closedShutdown, closedPanic,
+		closedHandshake, closedBrokerTLS, closedBrokerLogin,
 	} {
 		m.AddClosed(string(reason), 0)
-	}
-	for _, reason := range []string{upstreamDial, upstreamProbe, upstreamLost, upstreamProtocol} {
-		m.AddUpstreamErrors(reason, 0)
 	}
 	m.NetworkBytes(metrics.Client)
 	m.NetworkBytes(metrics.Broker)
@@ -84,16 +81,20 @@ func (c *conn) ended(reading metrics.Peer, err error) {
 	}
 	switch reason {
 	case closedByBroker:
-		c.link.known.Store(nil) // it may come back as another release
+		c.link.ForgetVersions()
 		if n := c.inFlight.Load(); n > 0 {
-			c.proxy.metrics.AddUpstreamErrors(upstreamLost, 1)
+			c.proxy.metrics.AddUpstreamErrors(upstream.ReasonDisconnect, 1)
 			level, err = slog.LevelWarn, fmt.Errorf("the broker hung up with %d unanswered: %w", n, err)
 		}
 	case closedBadReply:
-		c.proxy.metrics.AddUpstreamErrors(upstreamProtocol, 1)
+		c.proxy.metrics.AddUpstreamErrors(upstream.ReasonProtocol, 1)
+	case closedBrokerTLS:
+		if !errors.Is(err, upstream.ErrTLS) { // which is counted where it arises
+			c.proxy.metrics.AddUpstreamErrors(upstream.ReasonTLS, 1)
+		}
 	default:
 	}
-	c.log.Log(context.Background(), level, "connection closed", "client_id", *c.lastClientID.Load(), "reason", string(reason), "cause", err)
+	c.log.Log(context.Background(), level, closedMessage, "client_id", *c.lastClientID.Load(), "reason", string(reason), "cause", err)
 }
 
 func classify(peer metrics.Peer, err error) (closeReason, slog.Level) {
@@ -107,8 +108,14 @@ func classify(peer metrics.Peer, err error) (closeReason, slog.Level) {
 		return closedNoRoute, slog.LevelError
 	case errors.Is(err, errStopping):
 		return closedShutdown, slog.LevelDebug
-	case errors.Is(err, errUnreachable):
+	case errors.Is(err, upstream.ErrUnreachable):
 		return closedUnreachable, slog.LevelDebug // logged once for each outage
+	case errors.Is(err, errHandshake), errors.Is(err, credentials.ErrNoIdentity):
+		return closedHandshake, slog.LevelWarn
+	case errors.Is(err, upstream.ErrLogin):
+		return closedBrokerLogin, slog.LevelError
+	case errors.Is(err, upstream.ErrTLS), peer == metrics.Broker && upstream.IsAlert(err):
+		return closedBrokerTLS, slog.LevelError
 	case errors.Is(err, errStalled):
 		return closedStalled, slog.LevelWarn
 	case errors.Is(err, errBrokerStalled):

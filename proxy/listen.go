@@ -1,9 +1,12 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"net"
 	"time"
+
+	"kproxy/metrics"
 )
 
 // listen binds an address, unless the proxy is stopping.
@@ -22,9 +25,12 @@ func (p *Proxy) listen(address string) (net.Listener, error) {
 	return l, nil
 }
 
-// serve relays the connections of a listener from listen, each to the first of
-// targets that answers.
-func (p *Proxy) serve(l net.Listener, targets func() []string) {
+// targetsFunc returns the brokers for a client that has asked for a host name, or
+// for none. The first that answers is taken.
+type targetsFunc func(serverName string) ([]string, error)
+
+// serve relays the connections of a listener from listen.
+func (p *Proxy) serve(l net.Listener, targets targetsFunc) {
 	go func() {
 		defer p.serving.Done()
 		const firstPause, longestPause = 5 * time.Millisecond, time.Second
@@ -39,13 +45,13 @@ func (p *Proxy) serve(l net.Listener, targets func() []string) {
 				pause = min(2*pause, longestPause)
 			default:
 				pause = firstPause
-				p.admit(client, targets())
+				p.admit(client.(*net.TCPConn), targets)
 			}
 		}
 	}()
 }
 
-func (p *Proxy) admit(client net.Conn, targets []string) {
+func (p *Proxy) admit(client *net.TCPConn, targets targetsFunc) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.open >= p.limits.MaxConnections {
@@ -70,15 +76,19 @@ func (p *Proxy) admit(client net.Conn, targets []string) {
 }
 
 // relay serves one client until its connection ends, and says why that was.
-func (p *Proxy) relay(client net.Conn, targets []string) closeReason {
-	link, err := p.upstreams.connect(p.cut, targets)
-	if err != nil {
+func (p *Proxy) relay(client *net.TCPConn, targets targetsFunc) closeReason {
+	var c *conn
+	if err := recovering(func() (err error) {
+		c, err = p.connect(client, targets)
+		return err
+	}); err != nil {
 		_ = client.Close()
-		return closedUnreachable
+		reason, level := classify(metrics.Client, err)
+		p.log.Log(context.Background(), level, closedMessage, "client", client.RemoteAddr().String(), "reason", string(reason), "cause", err)
+		return reason
 	}
-	defer link.release()
+	defer c.link.Release()
 
-	c := newConn(p, client, link)
 	p.mu.Lock()
 	p.conns[c] = struct{}{}
 	p.mu.Unlock()
@@ -88,4 +98,24 @@ func (p *Proxy) relay(client net.Conn, targets []string) closeReason {
 		delete(p.conns, c)
 	}()
 	return c.run()
+}
+
+// connect dials a broker only for a client that has passed TLS.
+func (p *Proxy) connect(tcp *net.TCPConn, targets targetsFunc) (*conn, error) {
+	client, err := p.greet(tcp)
+	if err != nil {
+		return nil, err
+	}
+	brokers, err := targets(client.serverName)
+	if err != nil {
+		return nil, err
+	}
+	link, err := p.dialer.Connect(p.cut, brokers, client.subject)
+	if err != nil {
+		if p.cut.Err() != nil {
+			return nil, errStopping
+		}
+		return nil, err
+	}
+	return newConn(p, newSocket(client.stream, tcp, p.metrics, metrics.Client), link), nil
 }

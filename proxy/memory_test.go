@@ -203,8 +203,10 @@ func TestAFrozenBrokerCannotHoldUpOtherWrites(t *testing.T) {
 	r.broker.Hold(kmsg.Heartbeat)
 	large := brokertest.Produce(7, batchtest.V2(codec.None, []batchtest.Record{{Value: make([]byte, 16<<20)}}))
 	stuck := r.dial()
+	produce(stuck, brokertest.Produce(7, text(codec.None, 0, 20000))) // or kproxy would wait to see it admitted
+	before := r.metric("network_bytes_total", "peer=client", "flow=received")
 	stuck.Send(ping(), large) // more than the sockets hold, so it stays with the ticket
-	brokertest.Eventually(t, "the request is read", func() bool { return r.metric("network_bytes_total", "peer=client", "flow=received") > 16<<20 })
+	brokertest.Eventually(t, "the request is read", func() bool { return r.metric("network_bytes_total", "peer=client", "flow=received") > before+16<<20 })
 	equal(t, "error", produce(r.dial(), large)[0].ErrorCode, 0)
 	r.awaitClosed(1, "broker_stalled")
 }

@@ -10,28 +10,32 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"kproxy/internal/auto"
 	"kproxy/internal/budget"
 	"kproxy/internal/clients"
+	"kproxy/internal/credentials"
 	"kproxy/internal/estimate"
 	"kproxy/internal/exchange"
-	"kproxy/internal/rules"
+	"kproxy/internal/upstream"
 	"kproxy/metrics"
 	"kproxy/rewrite"
 )
 
 // Proxy is a running proxy.
 type Proxy struct {
-	limits    Limits
-	log       *slog.Logger
-	metrics   *metrics.Metrics
-	addr      net.Addr
-	exchanges *exchange.Shared
-	upstreams *upstreams
+	limits      Limits
+	log         *slog.Logger
+	metrics     *metrics.Metrics
+	addr        net.Addr
+	exchanges   *exchange.Shared
+	dialer      *upstream.Dialer
+	auto        *auto.Controller
+	credentials atomic.Pointer[credentials.Store]
 	// Requests and replies have an account each, so that neither waits for the other.
 	requestMemory, replyMemory *budget.Account
 
@@ -40,6 +44,10 @@ type Proxy struct {
 	stop, cutAll  context.CancelFunc
 	// serving counts listeners and connections, and chores the other goroutines.
 	serving, chores sync.WaitGroup
+
+	// reloading orders changes of the settings, and guards credentialsFault.
+	reloading        sync.Mutex
+	credentialsFault string
 
 	mu        sync.Mutex
 	listeners []net.Listener
@@ -54,7 +62,11 @@ func Start(o Options) (*Proxy, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
-	p := newProxy(o)
+	store, err := credentials.Load(o.Security)
+	if err != nil {
+		return nil, err
+	}
+	p := newProxy(o, store)
 	listener, err := p.listen(o.Listen)
 	if err != nil {
 		p.cutAll()
@@ -64,9 +76,14 @@ func Start(o Options) (*Proxy, error) {
 	router := newRouter(p, o, listener)
 	p.exchanges.Router = router
 
-	bootstrap := slices.Clone(o.Bootstrap)
-	p.serve(listener, func() []string { return bootstrap })
-	p.chores.Go(func() { router.discover(bootstrap) })
+	err = router.add(o.Brokers)
+	p.serve(listener, router.targetsNamed)
+	if err != nil {
+		p.cutAll()
+		return nil, errors.Join(err, p.Shutdown(context.Background()))
+	}
+	p.chores.Go(func() { router.discover(len(o.Brokers) > 0) })
+	p.chores.Go(p.watchCredentials)
 	p.chores.Go(p.closeStalledReaders)
 	if e := p.exchanges.Estimator; e != nil {
 		p.chores.Go(func() { e.Run(p.stopping) })
@@ -76,12 +93,14 @@ func Start(o Options) (*Proxy, error) {
 
 func (o *Options) check() error {
 	switch mode := o.Routing.Mode; {
-	case mode != Ports && mode != Sidecar && mode != Direct:
+	case !mode.routesNodes() && mode != Sidecar && mode != Direct:
 		return fmt.Errorf("unknown routing mode %q", mode)
 	case len(o.Bootstrap) == 0:
 		return errors.New("no bootstrap broker is given")
-	case mode != Ports && len(o.Bootstrap) > 1:
+	case !mode.routesNodes() && len(o.Bootstrap) > 1:
 		return fmt.Errorf("routing mode %s takes one broker, not %d", mode, len(o.Bootstrap))
+	case mode == SNI && (o.Security.Listen == nil || strings.Count(o.Routing.HostTemplate, nodePlaceholder) != 1):
+		return fmt.Errorf("routing mode sni needs TLS on the listener, and a host template with one %s", nodePlaceholder)
 	}
 	host, _, err := net.SplitHostPort(o.Listen)
 	if err != nil {
@@ -93,7 +112,7 @@ func (o *Options) check() error {
 	return nil
 }
 
-func newProxy(o Options) *Proxy {
+func newProxy(o Options, store *credentials.Store) *Proxy {
 	limits := o.Limits.withDefaults()
 	p := &Proxy{
 		limits:        limits,
@@ -101,6 +120,7 @@ func newProxy(o Options) *Proxy {
 		metrics:       o.Metrics,
 		requestMemory: budget.NewAccount(limits.Memory / 2),
 		replyMemory:   budget.NewAccount(limits.Memory / 2),
+		auto:          auto.New(limits.CodecCores, time.Now()),
 		conns:         map[*conn]struct{}{},
 	}
 	p.cut, p.cutAll = context.WithCancel(context.Background())
@@ -108,31 +128,30 @@ func newProxy(o Options) *Proxy {
 	if p.metrics == nil {
 		p.metrics = metrics.New(nil, metrics.Options{})
 	}
-	p.upstreams = newUpstreams(p.log, p.metrics)
+	p.credentials.Store(store)
+	p.dialer = upstream.NewDialer(p.log, p.metrics, p.credentials.Load)
 	p.exchanges = &exchange.Shared{
-		Rules: rules.List(slices.Clone(o.Rules)),
 		Rewriter: rewrite.New(rewrite.Limits{
 			MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes, MaxOutputBytes: limits.MaxFrameBytes,
 		}),
-		Metrics:         p.metrics,
-		MaxFrameBytes:   limits.MaxFrameBytes,
-		MaxBatchBytes:   limits.MaxBatchBytes,
-		AlwaysTranslate: o.AlwaysTranslate,
+		Metrics:       p.metrics,
+		MaxFrameBytes: limits.MaxFrameBytes,
+		MaxBatchBytes: limits.MaxBatchBytes,
+		OwnLogin:      o.Security.SASL != nil,
 	}
-	if o.RequiredOnly {
-		p.exchanges.Rules = p.exchanges.Rules.RequiredOnly()
-	}
-	if p.exchanges.Rules.UsesAuto() {
-		controller := auto.New(limits.CodecCores, time.Now())
-		p.exchanges.Auto = controller
-		p.metrics.WatchAuto(func() (level, resting int) { return controller.State(time.Now()) })
-	}
+	p.applyRules(o)
 	if o.Estimate {
 		p.exchanges.Estimator = estimate.New(p.metrics, p.log)
 	}
 
 	startSeries(p.metrics)
-	p.metrics.SetRewriteEnabled(!o.RequiredOnly)
+	p.metrics.WatchCertificates(func() map[string]time.Time { return p.credentials.Load().Expiries() })
+	p.metrics.WatchAuto(func() (level, resting int) {
+		if p.exchanges.Settings().Auto == nil {
+			return 0, 0
+		}
+		return p.auto.State(time.Now())
+	})
 	p.metrics.WatchMemory(func() metrics.Memory {
 		requests, requestsWaited := p.requestMemory.Usage()
 		replies, repliesWaited := p.replyMemory.Usage()
@@ -151,7 +170,7 @@ type ClientReport = clients.Report
 // Clients reports on the clients seen lately.
 func (p *Proxy) Clients() ClientReport { return p.exchanges.Clients.Report() }
 
-// Shutdown stops accepting, delivers the replies that are due, and waits for
+// Shutdown stops accepting, answers the requests that have come, and waits for
 // the clients to hang up. When ctx ends it cuts them off, and returns ctx's error.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.mu.Lock()

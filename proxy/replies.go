@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/exchange"
+	"kproxy/internal/upstream"
 	"kproxy/internal/wire"
 )
 
@@ -38,6 +39,7 @@ func (c *conn) returnReplies() error {
 			if err := c.returnReply(&p, n); err != nil {
 				return err
 			}
+			c.served = c.served || p.key != kmsg.ApiVersions
 		default:
 			if !c.uncountedTokens.Load() {
 				return fmt.Errorf("%w: a reply to no request", wire.ErrMalformed)
@@ -48,6 +50,7 @@ func (c *conn) returnReplies() error {
 			continue
 		}
 		c.inFlight.Add(-1)
+		c.dismissIfDrained()
 		select {
 		case c.replied <- struct{}{}:
 		default:
@@ -56,10 +59,13 @@ func (c *conn) returnReplies() error {
 }
 
 // awaiting adds the oldest unanswered request to err. Hanging up is all that a
-// broker has to say about a version that it does not know.
+// broker has to say about a version that it does not know, or to a stranger.
 func (c *conn) awaiting(err error) error {
 	select {
 	case p := <-c.queue:
+		if !c.served && p.key != kmsg.ApiVersions && !upstream.IsAlert(err) {
+			err = fmt.Errorf("%w; its listener may want a login", err)
+		}
 		return fmt.Errorf("awaiting the reply to %s v%d: %w", p.cause.Key.Name(), p.cause.Version, err)
 	default:
 		return err

@@ -16,13 +16,18 @@ import (
 // This file is the request goroutine, and the exchange.Relay that it offers.
 
 func (c *conn) forwardRequests() error {
-	host, _, _ := net.SplitHostPort(c.client.conn.RemoteAddr().String()) // TCP always has both
+	host, _, _ := net.SplitHostPort(c.client.tcp.RemoteAddr().String()) // TCP always has both
 	session := c.proxy.exchanges.NewSession(c, host, c.log)
 	for {
+		c.checkDrain()
 		n, err := c.nextFrame()
+		if errors.Is(err, errInterrupted) {
+			continue
+		}
 		if err != nil {
 			return err
 		}
+		c.backlog.bytes -= n
 		start, err := wire.Peek(c.requests, n)
 		if err != nil {
 			return err
@@ -53,10 +58,11 @@ func (c *conn) nextFrame() (int, error) {
 }
 
 func (c *conn) handle(session *exchange.Session, header wire.Header, n int) error {
-	c.turn.Lock()
-	defer c.turn.Unlock()
 	// Room in the queue comes first, so that nothing waits for it holding memory.
 	if err := c.awaitQueue(maxInFlight - 1); err != nil {
+		return err
+	}
+	if err := c.renewLogin(); err != nil {
 		return err
 	}
 	c.header, c.unread = header, n
@@ -68,25 +74,29 @@ func (c *conn) handle(session *exchange.Session, header wire.Header, n int) erro
 }
 
 // expect queues a reply. It must be called before the request is written.
-func (c *conn) expect(p pending) error {
-	if c.draining {
-		return exchange.ErrDraining
-	}
-	p.cause, p.sent = c.header, time.Now()
+func (c *conn) expect(p pending) {
+	p.sent = time.Now()
 	c.inFlight.Add(1)
 	c.queue <- p
-	return nil
 }
 
 func (c *conn) Stream(edit exchange.Edit) error {
-	return c.stream(pending{key: c.header.Key, edit: edit})
+	return c.stream(pending{key: c.header.Key, cause: c.header, edit: edit})
 }
 
-func (c *conn) StreamToken() (err error) {
-	if c.unread, err = c.nextFrame(); err != nil {
+func (c *conn) StreamToken() error {
+	n, err := c.nextFrame()
+	if errors.Is(err, errInterrupted) {
+		return errStopping // nothing is lost with a login
+	}
+	if err == nil {
+		err = exchange.CheckToken(n)
+	}
+	if err != nil {
 		return err
 	}
-	return c.stream(pending{key: kmsg.SASLAuthenticate, headerless: true})
+	c.unread = n
+	return c.stream(pending{key: kmsg.SASLAuthenticate, cause: c.header, headerless: true})
 }
 
 func (c *conn) StreamTokensUntilRequest() error {
@@ -94,11 +104,17 @@ func (c *conn) StreamTokensUntilRequest() error {
 	defer c.uncountedTokens.Store(false)
 	for {
 		n, err := c.nextFrame()
+		if errors.Is(err, errInterrupted) {
+			return nil // the login may well be over
+		}
 		if err != nil {
 			return err
 		}
 		start, err := wire.Peek(c.requests, n)
 		if err != nil || wire.MayBeRequest(start) {
+			return err
+		}
+		if err := exchange.CheckToken(n); err != nil {
 			return err
 		}
 		c.unread = n
@@ -109,9 +125,10 @@ func (c *conn) StreamTokensUntilRequest() error {
 }
 
 func (c *conn) stream(p pending) error {
-	if err := c.expect(p); err != nil {
-		return err
+	if c.draining.Load() {
+		return exchange.ErrDraining
 	}
+	c.expect(p)
 	return c.copyFrame()
 }
 
@@ -132,14 +149,11 @@ func (c *conn) Read() (exchange.Frame, error) {
 }
 
 func (c *conn) Send(request exchange.Frame, edit exchange.Edit) error {
-	return c.send(request, pending{key: c.header.Key, edit: edit})
-}
-
-func (c *conn) send(request exchange.Frame, p pending) error {
-	if err := c.expect(p); err != nil {
+	if c.draining.Load() {
 		request.Lease.Release()
-		return err
+		return exchange.ErrDraining
 	}
+	c.expect(pending{key: c.header.Key, cause: c.header, edit: edit})
 	return c.SendOneWay(request)
 }
 
@@ -152,11 +166,23 @@ func (c *conn) SendOneWay(request exchange.Frame) error {
 
 func (c *conn) RoundTrip(key kmsg.Key, request exchange.Frame) (exchange.Frame, error) {
 	defer request.Lease.Release()
+	if c.draining.Load() {
+		return exchange.Frame{}, exchange.ErrDraining
+	}
+	if err := c.renewLogin(); err != nil { // one request may take many round trips
+		return exchange.Frame{}, err
+	}
+	return c.roundTrip(request, pending{key: key, cause: c.header})
+}
+
+func (c *conn) roundTrip(request exchange.Frame, p pending) (exchange.Frame, error) {
 	if err := c.awaitQueue(0); err != nil {
 		return exchange.Frame{}, err
 	}
 	handOver := make(chan exchange.Frame)
-	if err := c.send(request, pending{key: key, handOver: handOver}); err != nil {
+	p.handOver = handOver
+	c.expect(p)
+	if err := c.SendOneWay(request); err != nil {
 		return exchange.Frame{}, err
 	}
 	select {
@@ -169,7 +195,7 @@ func (c *conn) RoundTrip(key kmsg.Key, request exchange.Frame) (exchange.Frame, 
 
 func (c *conn) Answer(reply exchange.Frame) error {
 	defer reply.Lease.Release()
-	if c.draining {
+	if c.draining.Load() {
 		return exchange.ErrDraining
 	}
 	if err := c.awaitQueue(0); err != nil {
@@ -178,6 +204,6 @@ func (c *conn) Answer(reply exchange.Frame) error {
 	return c.writeReply(reply)
 }
 
-func (c *conn) BrokerVersions() (compat.Versions, error) { return c.link.versions(c.ctx) }
+func (c *conn) BrokerVersions() (compat.Versions, error) { return c.link.Versions(c.ctx) }
 
-func (c *conn) LearnVersions(v compat.Versions) { c.link.known.Store(&v) }
+func (c *conn) LearnVersions(v compat.Versions) { c.link.LearnVersions(v) }

@@ -3,9 +3,12 @@ package proxy
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"net"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 )
 
@@ -13,21 +16,22 @@ import (
 type router struct {
 	Routing
 	proxy      *Proxy
+	bootstrap  []string
 	listenHost string
 	listenPort int
 
 	mu    sync.Mutex
-	nodes map[int32]*route // in mode Ports
+	nodes map[int32]*route // in modes Ports and SNI
 }
 
-// route is one broker's port.
+// route is the way to one broker.
 type route struct {
 	port     int
 	upstream string
 }
 
 func newRouter(p *Proxy, o Options, bootstrap net.Listener) *router {
-	r := &router{Routing: o.Routing, proxy: p, listenPort: portOf(bootstrap), nodes: map[int32]*route{}}
+	r := &router{Routing: o.Routing, proxy: p, bootstrap: slices.Clone(o.Bootstrap), listenPort: portOf(bootstrap), nodes: map[int32]*route{}}
 	host, port, _ := net.SplitHostPort(o.Listen) // it has been listened on
 	r.listenHost = host
 	r.AdvertisedHost = cmp.Or(r.AdvertisedHost, host)
@@ -42,21 +46,44 @@ func portOf(l net.Listener) int {
 	return l.Addr().(*net.TCPAddr).Port // every listener is TCP
 }
 
-// Advertise implements exchange.Router. In mode Ports, the address works by the
-// time that it is returned.
+// routesNodes reports whether clients reach each broker through this one kproxy.
+func (m Mode) routesNodes() bool { return m == Ports || m == SNI }
+
+// add routes to the brokers that are known from the start.
+func (r *router) add(brokers map[int32]string) error {
+	for _, node := range slices.Sorted(maps.Keys(brokers)) {
+		host, digits, err := net.SplitHostPort(brokers[node])
+		port, portErr := strconv.ParseUint(digits, 10, 16)
+		if err := cmp.Or(err, portErr); err != nil {
+			return fmt.Errorf("broker %d: %w", node, err)
+		}
+		if _, _, err := r.Advertise(node, host, int32(port)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Advertise implements exchange.Router. In modes Ports and SNI, the address
+// works by the time that it is returned.
 func (r *router) Advertise(node int32, host string, port int32) (string, int32, error) {
 	switch r.Mode {
 	case Sidecar:
 		return host, int32(r.AdvertisedPort), nil
 	case Ports:
-		own, err := r.open(node, host, int(port))
+		own, err := r.open(node, r.AdvertisedHost, host, int(port))
 		return r.AdvertisedHost, int32(own), err
+	case SNI:
+		name := r.hostFor(node)
+		own, err := r.open(node, name, host, int(port))
+		return name, int32(own), err
 	default:
 		return host, port, nil
 	}
 }
 
-func (r *router) open(node int32, host string, port int) (int, error) {
+// open leads ownHost, on the port that it returns, to a broker.
+func (r *router) open(node int32, ownHost, host string, port int) (int, error) {
 	upstream := net.JoinHostPort(host, strconv.Itoa(port))
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -68,11 +95,11 @@ func (r *router) open(node int32, host string, port int) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if host == r.AdvertisedHost && (port == own || port == r.listenPort) {
+	if strings.EqualFold(host, ownHost) && (port == own || port == r.listenPort) {
 		return 0, fmt.Errorf("%w: broker %d advertises %s, which is kproxy itself; use routing.mode: direct", errNoRoute, node, upstream)
 	}
 	if rt == nil {
-		if rt, err = r.listenFor(own); err != nil {
+		if rt, err = r.newRoute(own); err != nil {
 			return r.unlistened(node, own, err)
 		}
 		r.nodes[node] = rt
@@ -85,6 +112,9 @@ func (r *router) open(node int32, host string, port int) (int, error) {
 // portFor returns a broker's port, or 0 if any free one will do. It follows
 // from the node id alone, so that all instances and restarts agree.
 func (r *router) portFor(node int32) (int, error) {
+	if r.Mode == SNI {
+		return r.AdvertisedPort, nil
+	}
 	if r.FirstPort == 0 {
 		return 0, nil
 	}
@@ -96,16 +126,19 @@ func (r *router) portFor(node int32) (int, error) {
 	return int(port), nil
 }
 
-func (r *router) listenFor(port int) (*route, error) {
+func (r *router) newRoute(port int) (*route, error) {
+	if r.Mode == SNI {
+		return &route{port: port}, nil
+	}
 	l, err := r.proxy.listen(net.JoinHostPort(r.listenHost, strconv.Itoa(port)))
 	if err != nil {
 		return nil, err
 	}
 	rt := &route{port: portOf(l)}
-	r.proxy.serve(l, func() []string {
+	r.proxy.serve(l, func(string) ([]string, error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		return []string{rt.upstream}
+		return []string{rt.upstream}, nil
 	})
 	return rt, nil
 }

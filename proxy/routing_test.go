@@ -146,7 +146,7 @@ func TestABrokerThatStartsLaterGetsItsPortWithoutAClientAsking(t *testing.T) {
 		r.dial().ExpectClosed()
 	}
 	r.awaitClosed(3, "broker_unreachable")
-	equal(t, "log lines", r.log.count("cannot reach the broker"), 1)
+	equal(t, "log lines", r.log.count("level=WARN", "cannot reach the broker"), 1)
 
 	brokertest.StartAt(t, brokertest.Kafka4(), address)
 	r.awaitLog("routing to a broker")

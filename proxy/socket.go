@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"crypto/tls"
 	"net"
 	"time"
 
@@ -11,14 +12,16 @@ import (
 
 // socket is a connection that counts its bytes as they pass.
 type socket struct {
+	// conn is tcp, or TLS on top of it.
 	conn           net.Conn
+	tcp            *net.TCPConn
 	peer           metrics.Peer
 	metrics        *metrics.Metrics
 	received, sent prometheus.Counter
 }
 
-func newSocket(conn net.Conn, m *metrics.Metrics, peer metrics.Peer) *socket {
-	s := &socket{conn: conn, peer: peer, metrics: m}
+func newSocket(conn net.Conn, tcp *net.TCPConn, m *metrics.Metrics, peer metrics.Peer) *socket {
+	s := &socket{conn: conn, tcp: tcp, peer: peer, metrics: m}
 	s.received, s.sent = m.NetworkBytes(peer)
 	return s
 }
@@ -52,19 +55,23 @@ func (s *socket) Write(p []byte) (int, error) {
 	return n, nil
 }
 
+func (s *socket) encrypted() bool { return s.conn != s.tcp }
+
 // Closing fails only on a connection that has ended already, which its reader
 // finds out anyway.
 
-func (s *socket) close() { _ = s.conn.Close() }
+// close never waits, as closing TLS may.
+func (s *socket) close() { _ = s.tcp.Close() }
 
 func (s *socket) closeRead() {
-	if c, ok := s.conn.(interface{ CloseRead() error }); !ok || c.CloseRead() != nil {
+	if s.tcp.CloseRead() != nil {
 		s.close()
 	}
 }
 
 func (s *socket) closeWrite() {
-	if c, ok := s.conn.(interface{ CloseWrite() error }); ok {
-		_ = c.CloseWrite()
+	if secured, ok := s.conn.(*tls.Conn); ok {
+		_ = secured.CloseWrite()
 	}
+	_ = s.tcp.CloseWrite()
 }

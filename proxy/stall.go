@@ -6,42 +6,77 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 )
+
+// errInterrupted ends a wait between frames, and the connection goes on.
+var errInterrupted = errors.New("interrupted")
 
 // stallReader gives each frame a total time that reading it may block. Time
 // spent elsewhere, on memory or the broker, does not count.
 type stallReader struct {
 	socket  *socket
 	timeout time.Duration
+	inFrame bool
+	left    time.Duration
 
-	inFrame     bool
-	left        time.Duration
-	hasDeadline bool
+	// mu guards the socket's read deadline, and what follows.
+	mu       sync.Mutex
+	deadline time.Time
+	// waiting is set by a read between frames, which alone may be interrupted.
+	waiting, interrupted bool
 }
 
 func (r *stallReader) idle() { r.inFrame = false }
 
 func (r *stallReader) beginFrame() { r.inFrame, r.left = true, r.timeout }
 
+// interrupt ends the current wait between frames, or else the next one. Any
+// goroutine may call it.
+func (r *stallReader) interrupt() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.interrupted = true; r.waiting {
+		r.setDeadline(time.Now())
+	}
+}
+
 func (r *stallReader) Read(p []byte) (int, error) {
 	start := time.Now()
-	if r.inFrame || r.hasDeadline {
-		var deadline time.Time
-		if r.hasDeadline = r.inFrame; r.inFrame {
-			deadline = start.Add(r.left)
-		}
-		if err := r.socket.conn.SetReadDeadline(deadline); err != nil {
-			return 0, err
-		}
-	}
+	r.arm(start)
 	n, err := r.socket.Read(p)
 	r.left -= time.Since(start)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = fmt.Errorf("%w: it left a request half sent for %v", errStalled, r.timeout)
+	switch {
+	case !errors.Is(err, os.ErrDeadlineExceeded):
+		return n, err
+	case r.inFrame:
+		return n, fmt.Errorf("%w: it left a request half sent for %v", errStalled, r.timeout)
+	default:
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.interrupted = false
+		return n, errInterrupted
 	}
-	return n, err
+}
+
+func (r *stallReader) arm(now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch r.waiting = !r.inFrame; {
+	case r.inFrame:
+		r.setDeadline(now.Add(r.left))
+	case r.interrupted:
+		r.setDeadline(now)
+	case !r.deadline.IsZero():
+		r.setDeadline(time.Time{})
+	}
+}
+
+func (r *stallReader) setDeadline(t time.Time) {
+	r.deadline = t
+	_ = r.socket.tcp.SetReadDeadline(t) // it fails on a closed socket, as the read will
 }
 
 // stallWriter shows closeStalledReaders which frame is blocked on its reader.

@@ -33,6 +33,7 @@ func (f *frame) runAhead() error {
 
 	workers := make([]worker, n)
 	errs := make([]error, n)
+	var panicked atomic.Pointer[string]
 	var wg sync.WaitGroup
 	for i := range workers {
 		workers[i] = worker{Rewriter: f.Rewriter, mem: f.mem, dir: f.dir}
@@ -40,13 +41,16 @@ func (f *frame) runAhead() error {
 			defer workers[i].close()
 			defer func() { // the caller could not recover from this goroutine's panic
 				if v := recover(); v != nil {
-					errs[i] = fmt.Errorf("panic: %v\n%s", v, debug.Stack())
+					panicked.Store(new(fmt.Sprintf("%v\n%s", v, debug.Stack())))
 				}
 			}()
 			errs[i] = run(&workers[i])
 		})
 	}
 	wg.Wait()
+	if v := panicked.Load(); v != nil {
+		panic(*v)
+	}
 	for i := range workers {
 		for _, w := range workers[i].work {
 			f.work = addWork(f.work, w)

@@ -43,7 +43,7 @@ func (x *exchange) fetch() error {
 	// A broker before Kafka 4 keeps zstd topics from old versions. One that serves
 	// v0-3 is left to do so until it says that it cannot, or its wrappers would
 	// stand in the way of merging.
-	beforeKafka4 := f.versions.Serves(kmsg.Fetch, 0) || x.AlwaysTranslate
+	beforeKafka4 := f.versions.Serves(kmsg.Fetch, 0) || x.inForce.AlwaysTranslate
 	if f.version != req.Version || x.brokerRefusedZstd || beforeKafka4 && (req.Version >= compat.FetchV2Format || f.anyRule(merges)) {
 		f.allowZstd()
 	}

@@ -9,13 +9,10 @@ import (
 	"kproxy/internal/wire"
 )
 
-// Decoded messages take far more memory than their bytes, so requests that
-// kproxy decodes have bounds of their own, well above any real one.
+// Decoded messages take far more memory than their bytes.
 const (
-	maxBodyWithoutRecords = 4 << 20
-	costPerByte           = 32
-	maxProduceEntries     = 1 << 17
-	costPerProduceEntry   = 768
+	costPerByte         = 32
+	costPerProduceEntry = 768
 	// Smaller frames are not charged for this, so that they never wait.
 	chargedFrom = 16 << 10
 )
@@ -28,6 +25,9 @@ type received struct {
 
 // read decodes the current request into req. The caller releases the frame.
 func (x *exchange) read(req kmsg.Request) (received, error) {
+	if err := x.mayRead(); err != nil {
+		return received{}, err
+	}
 	frame, err := x.relay.Read()
 	if err != nil {
 		return received{}, err
@@ -61,9 +61,6 @@ func decodeRequest(frame Frame, req kmsg.Request) (wire.Tags, error) {
 
 func decodingCost(req kmsg.Request, body []byte) (int, error) {
 	if kmsg.Key(req.Key()) != kmsg.Produce {
-		if len(body) > maxBodyWithoutRecords {
-			return 0, fmt.Errorf("%w: %d bytes, where the limit without records is %d", wire.ErrMalformed, len(body), maxBodyWithoutRecords)
-		}
 		return len(body) * costPerByte, nil
 	}
 	entries, err := wire.ProduceEntries(body, req.GetVersion())

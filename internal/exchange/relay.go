@@ -43,7 +43,7 @@ type Relay interface {
 	// RoundTrip returns the broker's reply to a request. It is exclusive.
 	RoundTrip(key kmsg.Key, request Frame) (Frame, error)
 	// AskElsewhere makes a round trip to another broker, on a connection that has
-	// not logged in.
+	// this client's identity, but not the SASL login that it may have made itself.
 	AskElsewhere(address string, req kmsg.Request, resp kmsg.Response) error
 	// Sleep waits, unless the connection ends first.
 	Sleep(time.Duration) error

@@ -3,6 +3,7 @@ package exchange
 import (
 	"strings"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -14,8 +15,12 @@ func (x *exchange) saslHandshake() error {
 	if err != nil {
 		return err
 	}
-	x.loggedIn = true
 	x.Clients.Login(x.who, req.Mechanism)
+	if x.OwnLogin {
+		in.Lease.Release()
+		return x.refuseLogin()
+	}
+	x.loggedIn = true
 	if req.Version != 0 {
 		return x.counted().Send(in.Frame, nil)
 	}
@@ -42,4 +47,13 @@ func (x *exchange) saslHandshake() error {
 		}
 	}
 	return nil
+}
+
+// refuseLogin answers as a listener without SASL does. The broker would take
+// the login for a renewal of kproxy's, by the wrong principal.
+func (x *exchange) refuseLogin() error {
+	x.log.Warn("a client tried a SASL login of its own, but upstream.sasl logs in for all; turn SASL off in that client", "client_id", x.header.ClientID)
+	resp := kmsg.NewPtrSASLHandshakeResponse()
+	resp.Version, resp.ErrorCode = x.header.Version, kerr.IllegalSaslState.Code
+	return x.answer(resp, 0)
 }

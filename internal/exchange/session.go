@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -18,23 +19,38 @@ import (
 	"kproxy/rewrite"
 )
 
-// Shared is what all the sessions of one proxy have in common.
+// Shared is what all the sessions of one proxy have in common. Apply must be
+// called before the first of them.
 type Shared struct {
-	Rules         rules.List
 	Rewriter      *rewrite.Rewriter
 	Router        Router
 	Metrics       *metrics.Metrics
 	MaxFrameBytes int
 	MaxBatchBytes int
-	// Auto must be set if the rules use codec auto. Estimator may be nil.
-	Auto      *auto.Controller
+	// Estimator may be nil.
 	Estimator *estimate.Estimator
+	// OwnLogin means that kproxy has logged in on each connection to a broker.
+	OwnLogin bool
+	Clients  clients.Registry
+
+	settings atomic.Pointer[Settings]
+	topics   topicCache
+}
+
+// Settings are what may change while sessions run.
+type Settings struct {
+	Rules rules.List
+	// Auto must be set if the rules use codec auto.
+	Auto *auto.Controller
 	// AlwaysTranslate treats every broker as Kafka 4.
 	AlwaysTranslate bool
-	Clients         clients.Registry
-
-	topics topicCache
 }
+
+// Apply puts settings in force for the requests that are read from now on.
+func (sh *Shared) Apply(settings Settings) { sh.settings.Store(&settings) }
+
+// Settings returns those in force.
+func (sh *Shared) Settings() Settings { return *sh.settings.Load() }
 
 // Session is the protocol state of one client connection.
 type Session struct {
@@ -43,21 +59,25 @@ type Session struct {
 	log   *slog.Logger
 
 	// versions is set by whichever goroutine learns them first.
-	versions atomic.Pointer[compat.Versions]
+	versions atomic.Pointer[brokerVersions]
 
 	// These belong to the request goroutine.
-	client      clients.Identity
-	clientRules rules.List
-	unresolved  unresolvedIDs
-	jumps       jumps
-	requestTurn uint
+	client clients.Identity
+	// clientRules are those of seenSettings that can apply to client.
+	clientRules  rules.List
+	seenSettings *Settings
+	unresolved   unresolvedIDs
+	jumps        jumps
+	requestTurn  uint
 	// smallestLimit is of the partitions that the fetch session has named.
 	smallestLimit int32
 	// brokerRefusedZstd is set once a broker that converts formats itself has
 	// met zstd, which it cannot convert.
 	brokerRefusedZstd bool
 	// loggedIn is set by a SASL handshake, whatever comes of it.
-	loggedIn      bool
+	loggedIn bool
+	// admitted is set once the broker is known to serve this connection.
+	admitted      bool
 	coordinator   coordinator
 	produceFaults faultLog
 
@@ -70,7 +90,7 @@ type Session struct {
 func (sh *Shared) NewSession(relay Relay, host string, log *slog.Logger) *Session {
 	return &Session{
 		Shared: sh, relay: relay, log: log, client: clients.Identity{Host: host},
-		clientRules: sh.Rules.ForClient(""), jumps: jumps{},
+		jumps: jumps{}, admitted: sh.OwnLogin,
 		// A client that reconnects for each fetch must not always start at one partition.
 		requestTurn: rand.Uint(), turn: rand.Uint(),
 	}
@@ -82,8 +102,9 @@ type exchange struct {
 	header wire.Header
 	// who is the session's client, copied for the reply goroutine.
 	who clients.Identity
-	// rules are those in force for this client when the request was read.
-	rules rules.List
+	// inForce, and its rules for this client, are from when the request was read.
+	inForce *Settings
+	rules   rules.List
 	// translated is true if the broker gets another version than the client sent.
 	translated bool
 	inMetrics  bool
@@ -92,14 +113,17 @@ type exchange struct {
 // Handle sees the relay's current request on its way. After an error other
 // than ErrDraining the connection must end.
 func (s *Session) Handle(h wire.Header) error {
-	if h.ClientID != s.client.ClientID {
-		s.client.ClientID, s.clientRules = h.ClientID, s.Rules.ForClient(h.ClientID)
+	if settings := s.settings.Load(); h.ClientID != s.client.ClientID || settings != s.seenSettings {
+		s.client.ClientID, s.clientRules, s.seenSettings = h.ClientID, settings.Rules.ForClient(h.ClientID), settings
 	}
-	x := &exchange{Session: s, header: h, who: s.client, rules: s.clientRules}
+	x := &exchange{Session: s, header: h, who: s.client, inForce: s.seenSettings, rules: s.clientRules}
 	defer x.counted()
 
 	if newest, ok := compat.Newest(h.Key); ok && h.Key != kmsg.ApiVersions && (h.Version < 0 || h.Version > newest) {
 		return x.unsupported(fmt.Sprintf("kproxy relays v0 to v%d", newest))
+	}
+	if err := checkSize(h); err != nil {
+		return err
 	}
 	switch h.Key {
 	case kmsg.Produce:
@@ -122,24 +146,29 @@ func (s *Session) Handle(h wire.Header) error {
 	}
 }
 
-// brokerVersions never changes its answer: a connection leads to one process.
-func (s *Session) brokerVersions() (compat.Versions, error) {
-	if known := s.versions.Load(); known != nil {
-		return *known, nil
-	}
-	versions, err := s.relay.BrokerVersions()
-	if err != nil {
-		return nil, err
-	}
-	return s.setVersions(versions), nil
+// brokerVersions never change for a session: a connection leads to one process.
+type brokerVersions struct {
+	served   compat.Versions
+	asKafka4 func() compat.Versions
 }
 
-func (s *Session) setVersions(served compat.Versions) compat.Versions {
-	if s.AlwaysTranslate {
-		served = served.AsKafka4()
+func (s *Session) setVersions(served compat.Versions) {
+	s.versions.Store(&brokerVersions{served, sync.OnceValue(served.AsKafka4)})
+}
+
+// brokerVersions returns those that kproxy may send to the broker.
+func (x *exchange) brokerVersions() (compat.Versions, error) {
+	if x.versions.Load() == nil {
+		served, err := x.relay.BrokerVersions()
+		if err != nil {
+			return nil, err
+		}
+		x.setVersions(served)
 	}
-	s.versions.Store(&served)
-	return served
+	if x.inForce.AlwaysTranslate {
+		return x.versions.Load().asKafka4(), nil
+	}
+	return x.versions.Load().served, nil
 }
 
 // upstreamVersion returns the broker's versions, and the one for this request.

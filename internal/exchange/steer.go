@@ -29,7 +29,7 @@ type choice struct {
 func (x *exchange) add(j *job, topic topicKey, part rewrite.Partition) {
 	if target := &part.Policy.Target; target.Level == rules.AutoLevel {
 		key := auto.Topic{Name: topic.name, ID: topic.id, Fetch: j.dir == metrics.Fetch}
-		if target.Level = x.Auto.Choose(key, len(part.Records), time.Now()); target.Level == 0 {
+		if target.Level = x.inForce.Auto.Choose(key, len(part.Records), time.Now()); target.Level == 0 {
 			*target = rewrite.Target{Format: target.Format}
 		} else {
 			j.chosen = append(j.chosen, choice{len(j.parts), key})
@@ -42,17 +42,17 @@ func (x *exchange) add(j *job, topic topicKey, part rewrite.Partition) {
 // the estimates.
 func (x *exchange) learn(j *job, out *rewrite.Output) {
 	x.countWork(j.dir, &out.Tally)
-	if x.Auto != nil {
+	if x.inForce.Auto != nil {
 		chosen := 0
 		for _, c := range j.chosen {
 			res := &out.Results[c.part]
 			chosen += res.In
 			// What a consumer without zstd is sent says nothing about the topic.
 			if accept := j.parts[c.part].Policy.Peer.Accept; accept == nil || slices.Contains(accept, codec.Zstd) {
-				x.Auto.Shrank(c.topic, res.In, res.Out, time.Now())
+				x.inForce.Auto.Shrank(c.topic, res.In, res.Out, time.Now())
 			}
 		}
-		x.Auto.Spent(out.Tally.CPU(), chosen)
+		x.inForce.Auto.Spent(out.Tally.CPU(), chosen)
 	}
 	if n := len(j.parts); n > 0 && x.Estimator != nil {
 		first := rand.IntN(n) // the earliest offer has the best chance

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // SizeLen is the length of the size that opens a frame. A frame here always
@@ -36,16 +37,21 @@ func PeekLen(r *bufio.Reader, limit int) (int, error) {
 }
 
 func likelyCause(prefix []byte) string {
-	switch text := string(prefix); {
+	switch {
 	case (prefix[0] == 0x16 || prefix[0] == 0x15) && prefix[1] == 3:
 		return "; the peer speaks TLS, and this connection is plain"
-	case text == "GET " || text == "POST" || text == "HEAD" || text == "PUT " || text == "HTTP":
+	case IsHTTP(prefix):
 		return "; the peer speaks HTTP, not Kafka's protocol"
 	case prefix[0] < 0x20:
 		return "; see limits.max_frame_bytes"
 	default:
 		return "; the peer may not speak Kafka's protocol"
 	}
+}
+
+// IsHTTP reports whether the first bytes of a connection are HTTP's.
+func IsHTTP(start []byte) bool {
+	return slices.Contains([]string{"GET ", "POST", "HEAD", "PUT ", "HTTP", "PRI ", "OPTI", "CONN"}, string(start[:min(len(start), SizeLen)]))
 }
 
 // Peek returns the start of a frame of n bytes: all of it, or as much as r can hold.

@@ -19,6 +19,8 @@ type Header struct {
 	Version       int16
 	CorrelationID int32
 	ClientID      string
+	// Size is what the frame says that it holds. Encoding ignores it.
+	Size int
 }
 
 // ParseHeader reads the header from the start of a request frame. If start is
@@ -30,7 +32,7 @@ func ParseHeader(start []byte, previous string) (Header, error) {
 	}
 	r := kbin.Reader{Src: start}
 	size := int(r.Int32())
-	h := Header{Key: kmsg.Key(r.Int16()), Version: r.Int16(), CorrelationID: r.Int32(), ClientID: previous}
+	h := Header{Key: kmsg.Key(r.Int16()), Version: r.Int16(), CorrelationID: r.Int32(), ClientID: previous, Size: size}
 	if h.Key == kmsg.ControlledShutdown && h.Version == 0 {
 		return h, nil // the one request without a client id
 	}

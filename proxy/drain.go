@@ -1,0 +1,59 @@
+package proxy
+
+import "kproxy/metrics"
+
+// A drain tells a client to go elsewhere, and loses nothing that it has sent:
+//
+//  1. Requests that had reached this host are handled as ever.
+//  2. Once their replies are delivered, the client gets a half-close.
+//  3. Later requests that need a reply are dropped unsent, for the client to
+//     repeat. Writes with acks=0, which it cannot repeat, are forwarded until
+//     it hangs up.
+
+// tlsReadAhead is more than crypto/tls takes from a socket before it is asked to.
+const tlsReadAhead = 128 << 10
+
+// backlog is the input that a drain still has to handle.
+type backlog struct {
+	counted bool
+	// bytes bounds it. A busy client's input would never run dry.
+	bytes int
+}
+
+// checkDrain runs between requests, and ends step 1 when its time has come.
+func (c *conn) checkDrain() {
+	if c.proxy.stopping.Err() == nil || c.draining.Load() {
+		return
+	}
+	if !c.backlog.counted {
+		c.backlog = backlog{counted: true, bytes: c.requests.Buffered() + c.client.unread()}
+		if c.client.encrypted() {
+			c.backlog.bytes += tlsReadAhead
+		}
+	}
+	if c.backlog.bytes <= 0 || !c.hasInput() {
+		c.draining.Store(true)
+		c.dismissIfDrained()
+	}
+}
+
+// hasInput does not wait.
+func (c *conn) hasInput() bool {
+	if c.requests.Buffered() > 0 || c.client.unread() > 0 {
+		return true
+	}
+	c.fromClient.idle()
+	c.fromClient.interrupt() // so that only what TLS has buffered can come
+	_, err := c.requests.Peek(1)
+	return err == nil
+}
+
+// dismissIfDrained is step 2. Both goroutines call it, since either may be the last.
+func (c *conn) dismissIfDrained() {
+	if c.draining.Load() && c.inFlight.Load() == 0 {
+		c.dismissed.Do(func() {
+			c.ended(metrics.Client, errStopping)
+			c.client.closeWrite()
+		})
+	}
+}

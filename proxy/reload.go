@@ -1,0 +1,82 @@
+package proxy
+
+import (
+	"errors"
+	"reflect"
+	"slices"
+	"time"
+
+	"kproxy/internal/credentials"
+	"kproxy/internal/exchange"
+	"kproxy/internal/rules"
+)
+
+// credentialsPeriod is how often certificate and password files are read.
+const credentialsPeriod = time.Second
+
+// Reload applies o's Rules, RequiredOnly, AlwaysTranslate and Security, and
+// ignores its other fields. No connection is dropped: rules apply from each
+// one's next request, and certificates to new ones. On error nothing changes.
+//
+// Security may name other files, but cannot switch TLS or SASL on or off, nor
+// change the login's mechanism or user.
+func (p *Proxy) Reload(o Options) error {
+	p.reloading.Lock()
+	defer p.reloading.Unlock()
+	if running := p.credentials.Load().Options(); !reflect.DeepEqual(running, o.Security) {
+		if !sameProtocols(running, o.Security) {
+			return errors.New("switching TLS or SASL, or changing who logs in, needs a restart")
+		}
+		store, err := credentials.Load(o.Security)
+		if err != nil {
+			return err
+		}
+		p.credentials.Store(store)
+	}
+	p.refreshCredentials()
+	p.applyRules(o)
+	return nil
+}
+
+func sameProtocols(a, b Security) bool {
+	if (a.Listen == nil) != (b.Listen == nil) || (a.Upstream == nil) != (b.Upstream == nil) || (a.SASL == nil) != (b.SASL == nil) {
+		return false
+	}
+	return a.SASL == nil || a.SASL.Mechanism == b.SASL.Mechanism && a.SASL.Username == b.SASL.Username
+}
+
+func (p *Proxy) applyRules(o Options) {
+	settings := exchange.Settings{Rules: rules.List(slices.Clone(o.Rules)), AlwaysTranslate: o.AlwaysTranslate}
+	if o.RequiredOnly {
+		settings.Rules = settings.Rules.RequiredOnly()
+	}
+	if settings.Rules.UsesAuto() {
+		settings.Auto = p.auto
+	}
+	p.exchanges.Apply(settings)
+	p.metrics.SetRewriteEnabled(!o.RequiredOnly)
+}
+
+func (p *Proxy) watchCredentials() {
+	for pause(p.stopping, credentialsPeriod, nil) {
+		p.reloading.Lock()
+		p.refreshCredentials()
+		p.reloading.Unlock()
+	}
+}
+
+// refreshCredentials needs p.reloading. It logs a fault once, while it lasts.
+func (p *Proxy) refreshCredentials() {
+	changed, err := p.credentials.Load().Refresh()
+	p.metrics.SetCredentialsLoaded(err == nil)
+	for _, file := range changed {
+		p.log.Info("reloaded a credential", "file", file)
+	}
+	switch {
+	case err == nil:
+		p.credentialsFault = ""
+	case err.Error() != p.credentialsFault:
+		p.credentialsFault = err.Error()
+		p.log.Error("cannot reload a credential; the last good one stays in force", "error", err)
+	}
+}
