@@ -48,7 +48,11 @@ func analyzeCommand(args []string) error {
 	if err != nil {
 		return usageError{err}
 	}
-	cluster, err := sample.Dial(ctx, cfg.Proxy.Bootstrap)
+	store, err := config.LoadCredentials(cfg.OwnSecurity())
+	if err != nil {
+		return err
+	}
+	cluster, err := sample.Dial(ctx, cfg.Proxy.Bootstrap, sample.Access{Credentials: store, HasIdentities: cfg.Proxy.Security.HasIdentities()})
 	if err != nil {
 		return err
 	}
@@ -66,7 +70,7 @@ func parseAnalysis(args []string) (*analysis, error) {
 	var a analysis
 	set := flag.NewFlagSet("analyze", flag.ContinueOnError)
 	set.StringVar(&a.upstream, "upstream", "", "a broker's `ADDR`, or several with commas between them")
-	set.StringVar(&a.configFile, "config", "", "take the brokers from this YAML `FILE`")
+	set.StringVar(&a.configFile, "config", "", "take the brokers, TLS and login from this YAML `FILE`")
 	set.Func("topic", "sample topic `T`; repeat the flag for more", func(name string) error {
 		a.topics = append(a.topics, name)
 		return nil

@@ -34,7 +34,7 @@ func checkCommand(args []string) error {
 		fmt.Fprintf(os.Stderr, "warning: %s: %s\n", *file, caution)
 	}
 	// Only a warning, since a file is often checked away from its secrets.
-	if _, err := cfg.Credentials(cfg.Proxy.Security); err != nil {
+	if _, err := config.LoadCredentials(cfg.Proxy.Security); err != nil {
 		for cause := range strings.SplitSeq(err.Error(), "\n") {
 			fmt.Fprintf(os.Stderr, "warning: %s: kproxy would not start here: %s\n", *file, cause)
 		}

@@ -17,6 +17,9 @@ import (
 
 	"kproxy/internal/admin"
 	"kproxy/internal/config"
+	"kproxy/internal/logging"
+	"kproxy/internal/memlimit"
+	"kproxy/internal/reload"
 	"kproxy/metrics"
 	"kproxy/proxy"
 )
@@ -25,7 +28,7 @@ const runSummary = `Usage: kproxy run --upstream ADDR [flags]
        kproxy run --config FILE
 
 Relays Kafka clients to a cluster until SIGTERM or SIGINT, then drains.
-A second signal ends it at once.`
+A second signal ends it at once. The file is reloaded on SIGHUP and when it changes.`
 
 // errLogged is a failure that is already in the log, in the log's own format.
 var errLogged = errors.New("see the log")
@@ -35,11 +38,13 @@ func runCommand(args []string) error {
 	if err != nil {
 		return err
 	}
-	log := cfg.Log.NewLogger(os.Stderr)
+	logs := logging.New(os.Stderr, cfg.Log)
+	defer logs.Flush()
+	log := logs.Unlimited()
 	for _, warning := range cfg.Warnings {
 		log.Warn(warning.String())
 	}
-	if err := serve(cfg, log); err != nil {
+	if err := serve(cfg, logs); err != nil {
 		log.Error(err.Error())
 		return errLogged
 	}
@@ -71,21 +76,28 @@ func runConfig(args []string) (*config.Config, error) {
 	return cfg, nil
 }
 
-func serve(cfg *config.Config, log *slog.Logger) (err error) {
+func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	// Before anything listens, so that no signal finds a client and no handler.
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
 
-	if _, err := cfg.Credentials(cfg.Proxy.Security); err != nil {
+	log := logs.Unlimited()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	memlimit.Start(ctx, cfg.Proxy.Limits.Memory, log)
+
+	if _, err := config.LoadCredentials(cfg.Proxy.Security); err != nil {
 		return fmt.Errorf("cannot start the proxy: %w", err)
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	opts := cfg.Proxy
-	opts.Logger = log
+	opts.Logger = logs.Limited()
 	opts.Metrics = metrics.New(registry, metrics.Options{MaxTopics: cfg.MaxTopics, Version: buildVersion()})
 
-	adminServer, err := admin.Start(cfg.AdminAddress, registry, log)
+	adminServer, err := admin.Start(cfg.AdminAddress, registry, opts.Logger)
 	if err != nil {
 		return fmt.Errorf("cannot start the admin server: %w", err)
 	}
@@ -98,6 +110,19 @@ func serve(cfg *config.Config, log *slog.Logger) (err error) {
 	adminServer.SetReady(true)
 	log.Info("listening", "listen", p.Addr().String(), "admin", adminServer.Addr().String(),
 		"upstream", strings.Join(opts.Bootstrap, ","), "version", buildVersion())
+
+	go reload.Run(ctx, hangUps, reload.Options{
+		Running: cfg,
+		Apply: func(next *config.Config) error {
+			if err := p.Reload(next.Proxy); err != nil {
+				return err
+			}
+			logs.Set(next.Log)
+			return nil
+		},
+		Loaded: opts.Metrics.SetConfigLoaded,
+		Log:    log,
+	})
 
 	first := <-signals
 	adminServer.SetReady(false)

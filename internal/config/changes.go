@@ -26,7 +26,8 @@ func (c *Config) Reloaded(next *Config) (inForce *Config, needRestart []string) 
 			k.value.Set(want[i].value)
 		}
 	}
-	inForce.Proxy.Security, inForce.Warnings = inForce.security.options(), next.Warnings
+	inForce.Proxy.Security = inForce.security.options()
+	inForce.Source, inForce.Warnings = next.Source, next.Warnings
 	return inForce, needRestart
 }
 

@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"log/slog"
 	"os"
 	"time"
 
 	"gopkg.in/yaml.v3"
 
+	"kproxy/internal/logging"
 	"kproxy/proxy"
 )
 
@@ -27,12 +27,17 @@ type Config struct {
 	AdminAddress string
 	MaxTopics    int
 	Shutdown     Shutdown
-	Log          Log
+	Log          logging.Options
+	// Source is zero for flags.
+	Source Source
 	// Warnings are about settings that are valid but probably not meant.
 	Warnings []Problem
 
 	security security
 }
+
+// Source is the file that a configuration was read from.
+type Source struct{ Path, Content string }
 
 // Shutdown times the way from a signal to the exit.
 type Shutdown struct {
@@ -40,21 +45,6 @@ type Shutdown struct {
 	Delay time.Duration
 	// Drain is how long connections then have to finish.
 	Drain time.Duration
-}
-
-// Log says what is logged, and how.
-type Log struct {
-	Level slog.Level
-	JSON  bool
-}
-
-// NewLogger returns a logger that writes to w.
-func (l Log) NewLogger(w io.Writer) *slog.Logger {
-	opts := &slog.HandlerOptions{Level: l.Level}
-	if l.JSON {
-		return slog.New(slog.NewJSONHandler(w, opts))
-	}
-	return slog.New(slog.NewTextHandler(w, opts))
 }
 
 func defaults() *Config {
@@ -111,7 +101,11 @@ func Parse(path string, data []byte) (*Config, error) {
 	if root == nil {
 		return nil, r.err()
 	}
-	return decode(r, root)
+	c, err := decode(r, root)
+	if err == nil {
+		c.Source = Source{path, string(data)}
+	}
+	return c, err
 }
 
 func decode(r *report, root *yaml.Node) (*Config, error) {

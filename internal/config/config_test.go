@@ -12,6 +12,7 @@ import (
 	"unicode/utf16"
 
 	"kproxy/codec"
+	"kproxy/internal/logging"
 	"kproxy/proxy"
 	"kproxy/rewrite"
 )
@@ -25,6 +26,7 @@ func mustParse(t *testing.T, text string) *Config {
 	if err != nil {
 		t.Fatalf("%v\nin:\n%s", err, text)
 	}
+	c.Source = Source{} // so that two spellings compare equal
 	return c
 }
 
@@ -101,7 +103,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		},
 		AdminAddress: ":7002",
 		Shutdown:     Shutdown{Delay: 2 * time.Second},
-		Log:          Log{Level: slog.LevelDebug, JSON: true},
+		Log:          logging.Options{Level: slog.LevelDebug, JSON: true},
 	})
 }
 
@@ -190,7 +192,7 @@ func TestVariablesCannotChangeTheStructure(t *testing.T) {
 	t.Setenv("ID", content)
 	c := mustParse(t, minimal+`rules: [{client_ids: [${ID}], fetch: {}}] # ${UNSET_IN_A_COMMENT}`)
 	expectEqual(t, c.Proxy.Rules, []proxy.Rule{{ClientIDs: []string{content}, Fetch: &proxy.FetchRule{}}})
-	expectEqual(t, c.Log, Log{})
+	expectEqual(t, c.Log, logging.Options{})
 }
 
 func TestLoadNamesAFileThatItCannotUse(t *testing.T) {

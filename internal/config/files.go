@@ -33,9 +33,8 @@ func parsePath(text string) (string, error) {
 	return text, nil
 }
 
-// Credentials reads the certificate and password files of s, which is all or
-// part of c.Proxy.Security. Its error has a line for each that cannot be used.
-func (c *Config) Credentials(s proxy.Security) (*credentials.Store, error) {
+// LoadCredentials is credentials.Load, with an error that is safe to show.
+func LoadCredentials(s proxy.Security) (*credentials.Store, error) {
 	// A password_file that is not there may be the password itself.
 	if s.SASL != nil {
 		_, err := os.Stat(s.SASL.PasswordFile)

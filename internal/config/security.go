@@ -48,6 +48,14 @@ func (s security) options() proxy.Security {
 	return o
 }
 
+// OwnSecurity is what kproxy needs to reach brokers as itself: nothing of the
+// listener's, and no certificate that is a client's.
+func (c *Config) OwnSecurity() proxy.Security {
+	s := c.security
+	s.listenEnabled, s.upstream.Identities = false, nil
+	return s.options()
+}
+
 func identityList(dst *[]proxy.Identity) field {
 	return bind(dst, func(d *decoder, path string, n *yaml.Node) {
 		if isNull(n) || n.Kind == yaml.SequenceNode && len(n.Content) == 0 {

@@ -28,6 +28,7 @@ const (
 var (
 	errUnknown   = errors.New("there is no such topic")
 	errForbidden = errors.New("the broker forbids it: this client needs Describe and Read on the topic")
+	errNoTopics  = errors.New("the cluster has no topics, or none that this client may describe")
 	errEmpty     = errors.New("the topic is empty")
 )
 
@@ -35,6 +36,7 @@ var (
 // Fetch, so it joins no group and leaves nothing behind.
 type Cluster struct {
 	client *kgo.Client
+	access Access
 	// seed gets every Metadata request that names a topic: in a cluster that is
 	// being upgraded, another broker could be too old to be asked safely.
 	seed       *kgo.Broker
@@ -44,29 +46,34 @@ type Cluster struct {
 }
 
 // Dial connects to the first of the bootstrap brokers that answers.
-func Dial(ctx context.Context, bootstrap []string) (*Cluster, error) {
+func Dial(ctx context.Context, bootstrap []string, access Access) (*Cluster, error) {
+	secure, err := access.options()
+	if err != nil {
+		return nil, err
+	}
 	var causes []string
 	for _, address := range bootstrap {
-		c, err := dialOne(ctx, address)
+		c, err := dialOne(ctx, address, secure)
 		if err == nil {
+			c.access = access
 			return c, nil
 		}
-		causes = append(causes, fmt.Sprintf("%s: %v", address, briefly(err)))
+		causes = append(causes, fmt.Sprintf("%s: %v", address, access.explain(briefly(err))))
 	}
 	return nil, fmt.Errorf("cannot reach Kafka at %s", strings.Join(causes, "; nor at "))
 }
 
 // dialOne gives kgo a single seed, or it would go back to those that are down.
-func dialOne(ctx context.Context, address string) (*Cluster, error) {
+func dialOne(ctx context.Context, address string, secure []kgo.Opt) (*Cluster, error) {
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(kmsg.Fetch.Int16(), lastFetchByName)
-	client, err := kgo.NewClient(
+	client, err := kgo.NewClient(append(slices.Clip(secure),
 		kgo.SeedBrokers(address),
 		kgo.ClientID("kproxy-analyze"),
 		kgo.MaxVersions(versions),
 		kgo.DialTimeout(connectTimeout),
 		kgo.DisableClientMetrics(),
-	)
+	)...)
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +102,8 @@ func (c *Cluster) Topics(names []string) []Source {
 		}
 		seen[name] = true
 		sources = append(sources, Source{Name: name, IsTopic: topicName.MatchString(name), Read: func(ctx context.Context, limit int) (Sample, error) {
-			return c.read(ctx, name, limit)
+			s, err := c.read(ctx, name, limit)
+			return s, c.access.explain(err)
 		}})
 	}
 	return sources
@@ -115,7 +123,7 @@ func (c *Cluster) AllTopics(ctx context.Context) ([]Source, error) {
 		}
 	}
 	if len(names) == 0 {
-		return nil, errors.New("the cluster has no topics, or none that this client may describe")
+		return nil, c.access.explain(errNoTopics)
 	}
 	slices.Sort(names)
 	return c.Topics(names), nil

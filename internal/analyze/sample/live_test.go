@@ -71,7 +71,7 @@ func deadBroker(t *testing.T) *brokertest.Broker {
 
 func dial(t *testing.T, bootstrap ...string) *Cluster {
 	t.Helper()
-	c, err := Dial(t.Context(), bootstrap)
+	c, err := Dial(t.Context(), bootstrap, Access{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -163,7 +163,7 @@ func TestAClusterThatIsDownIsOneLine(t *testing.T) {
 		t.Fatal(err)
 	}
 	l.Close()
-	_, err = Dial(t.Context(), []string{l.Addr().String()})
+	_, err = Dial(t.Context(), []string{l.Addr().String()}, Access{})
 	if err == nil || !strings.HasPrefix(err.Error(), "cannot reach Kafka at "+l.Addr().String()+": ") || strings.Contains(err.Error(), "\n") {
 		t.Errorf("got %v", err)
 	}
