@@ -41,7 +41,7 @@ func (r *router) discover(listed bool) {
 				reported = err.Error()
 				r.proxy.log.Error("clients cannot be served", "error", err)
 			}
-		case errors.Is(err, upstream.ErrTLS), errors.Is(err, upstream.ErrLogin):
+		case errors.Is(err, upstream.ErrTLS), upstream.IsAlert(err), errors.Is(err, upstream.ErrLogin):
 			retry = min(2*retry, refreshEvery)
 			if reported == "" {
 				reported = err.Error()

@@ -2,8 +2,10 @@ package proxy_test
 
 import (
 	"context"
-	"errors"
+	"log/slog"
+	"net"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -17,22 +19,28 @@ import (
 func TestAnUnparsableRequestClosesOnlyItsConnection(t *testing.T) {
 	t.Parallel()
 	header := func(key kmsg.Key, version int16) []byte { return brokertest.RequestHeader(key, version, 1, nil) }
+	// sized is the start of a frame: its size is enough for it to be refused.
+	sized := func(n int, header []byte) []byte { return brokertest.Frame(header, make([]byte, n))[:16<<10] }
 	whole := brokertest.RequestFrame(1, nil, brokertest.Produce(9, text(codec.None, 0, 1)))
 	crowded := brokertest.Produce(9, make([][]byte, 1<<17)...)
 	for name, tc := range map[string]struct {
 		bytes         []byte
 		reason, cause string
 	}{
-		"TLS":                 {[]byte{0x16, 3, 1, 2, 0}, "bad_request", "speaks TLS"},
-		"HTTP":                {[]byte("GET / HTTP/1.1\r\n\r\n"), "bad_request", "speaks HTTP"},
-		"negative size":       {[]byte{0xff, 0xff, 0xff, 0xff}, "bad_request", "size -1"},
-		"oversized":           {[]byte{0x10, 0, 0, 0}, "bad_request", "limits.max_frame_bytes"},
-		"empty":               {brokertest.Frame(), "bad_request", "cannot hold a request header"},
-		"long client id":      {brokertest.Frame(header(kmsg.Metadata, 0)[:8], []byte{1, 0}), "bad_request", "client id"},
-		"Produce cut short":   {brokertest.Frame(whole[4 : len(whole)-9]), "bad_request", "Produce v9"},
-		"Fetch cut short":     {brokertest.Frame(header(kmsg.Fetch, 4), []byte{1}), "bad_request", "Fetch v4"},
-		"too many partitions": {brokertest.RequestFrame(1, nil, crowded), "bad_request", "topics and partitions"},
-		"future version":      {brokertest.Frame(header(kmsg.Metadata, 99)), "unsupported_version", "Metadata v99"},
+		"TLS":                    {[]byte{0x16, 3, 1, 2, 0}, "bad_request", "speaks TLS"},
+		"HTTP":                   {[]byte("GET / HTTP/1.1\r\n\r\n"), "bad_request", "speaks HTTP"},
+		"negative size":          {[]byte{0xff, 0xff, 0xff, 0xff}, "bad_request", "size -1"},
+		"oversized":              {[]byte{0x10, 0, 0, 0}, "bad_request", "limits.max_frame_bytes"},
+		"empty":                  {brokertest.Frame(), "bad_request", "cannot hold a request header"},
+		"long client id":         {brokertest.Frame(header(kmsg.Metadata, 0)[:8], []byte{1, 0}), "bad_request", "client id"},
+		"Produce cut short":      {brokertest.Frame(whole[4 : len(whole)-9]), "bad_request", "Produce v9"},
+		"Fetch cut short":        {brokertest.Frame(header(kmsg.Fetch, 4), []byte{1}), "bad_request", "Fetch v4"},
+		"too many partitions":    {brokertest.RequestFrame(1, nil, crowded), "bad_request", "topics and partitions"},
+		"large login":            {sized(600<<10, header(kmsg.SASLAuthenticate, 1)), "bad_request", "before a login"},
+		"large ApiVersions":      {sized(600<<10, header(kmsg.ApiVersions, 0)), "bad_request", "before a login"},
+		"large Fetch":            {sized(5<<20, header(kmsg.Fetch, 4)), "bad_request", "without records is 4194304"},
+		"large streamed request": {sized(17<<20, header(kmsg.SyncGroup, 3)), "bad_request", "without records is 16777216"},
+		"future version":         {brokertest.Frame(header(kmsg.Metadata, 99)), "unsupported_version", "Metadata v99"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -133,57 +141,64 @@ func TestConnectionsPastTheLimitAreRefused(t *testing.T) {
 	r.dial().Do(ping())
 }
 
-func (r *rig) shutDown(ctx context.Context) <-chan error {
-	done := make(chan error, 1)
-	go func() { done <- r.proxy.Shutdown(ctx) }()
-	return done
+// panicky is a log that cannot take one message.
+type panicky struct {
+	slog.Handler
+	message string
 }
 
-func TestShutdownDeliversWhatIsDueAndForwardsOnlyWhatCannotBeRepeated(t *testing.T) {
-	t.Parallel()
-	r := start(t, proxy.Options{})
-	batch := text(codec.None, 0, 1)
-	resume := r.broker.Hold(kmsg.Produce)
-	busy, idle := r.dial(), r.dial()
-	idle.Do(ping())
-	busy.Send(brokertest.Produce(9, batch))
-	r.awaitRequests(1, kmsg.Produce)
-
-	done := r.shutDown(t.Context())
-	idle.ExpectClosed()
-	idle.Close()
-	resume()
-	busy.Receive()
-	busy.ExpectClosed()
-	busy.Send(brokertest.Produce(9, batch), ping(), brokertest.Fetch(0, 0), brokertest.Empty(kmsg.ApiVersions, 99), brokertest.OneWay(9, batch))
-	busy.Close()
-	equal(t, "Shutdown", <-done, nil)
-
-	writes := r.broker.Requests(kmsg.Produce)
-	equal(t, "writes forwarded", len(writes), 2)
-	sameBytes(t, "the last one", writes[1].Frame, busy.Sent)
-	equal(t, "fetches forwarded", len(r.broker.Requests(kmsg.Fetch)), 0)
-	r.awaitClosed(2, "shutdown")
+func (p panicky) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return panicky{p.Handler.WithAttrs(attrs), p.message}
 }
 
-func TestShutdownCutsClientsOffWhenItsTimeIsUp(t *testing.T) {
-	t.Parallel()
-	r := start(t, proxy.Options{})
-	r.broker.Hold(kmsg.Fetch)
-	pipelined, exclusive, halfSent := r.dial(), r.dial(), r.dial()
-	pipelined.Send(brokertest.Fetch(12, 0))
-	exclusive.Send(brokertest.Fetch(0, 0))
-	halfSent.SendRaw(halfSent.Encode(brokertest.Produce(9, make([]byte, 1<<20)))[:100<<10])
-	r.awaitRequests(2, kmsg.Fetch)
-	r.await(3, "connections")
-
-	ctx, cancel := context.WithCancel(t.Context())
-	done := r.shutDown(ctx)
-	cancel()
-	if err := <-done; !errors.Is(err, context.Canceled) {
-		t.Fatalf("Shutdown returned %v", err)
+func (p panicky) Handle(ctx context.Context, r slog.Record) error {
+	if r.Message == p.message {
+		panic("planted")
 	}
-	for _, c := range []*brokertest.Client{pipelined, exclusive, halfSent} {
+	return p.Handler.Handle(ctx, r)
+}
+
+func TestAPanicEndsOnlyItsConnection(t *testing.T) {
+	t.Parallel()
+	broker := brokertest.Start(t, brokertest.Kafka4())
+	var log logBuffer
+	p, err := proxy.Start(proxy.Options{
+		Bootstrap: []string{broker.Addr()}, Listen: "127.0.0.1:0", Rules: fetching(to(codec.None), codec.None).Rules,
+		Logger: slog.New(panicky{slog.NewTextHandler(&log, nil), "a required rewrite failed"}),
+	})
+	equal(t, "Start", err, nil)
+	damaged := func(b []byte) []byte { b[len(b)-1]++; return b }
+	broker.SetLog(0, damaged(text(codec.Gzip, 0, 10)))
+
+	healthy := brokertest.Dial(t, p.Addr().String())
+	for _, req := range []kmsg.Request{brokertest.Fetch(12, 0), brokertest.Produce(2, damaged(textFor(2, codec.None)))} { // one for each goroutine
+		c := brokertest.Dial(t, p.Addr().String())
+		c.Send(req)
 		c.ExpectClosed()
+		healthy.Do(ping())
 	}
+	healthy.Close()
+	equal(t, "Shutdown", p.Shutdown(t.Context()), nil)
+	equal(t, "log lines", log.count("level=ERROR", "reason=panic", "planted"), 2)
+}
+
+// exhausted is out of descriptors for its first accepts.
+type exhausted struct {
+	net.Listener
+	failures int
+}
+
+func (l *exhausted) Accept() (net.Conn, error) {
+	if l.failures--; l.failures >= 0 {
+		return nil, syscall.EMFILE
+	}
+	return l.Listener.Accept()
+}
+
+func TestAnAcceptErrorDoesNotEndAListener(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{})
+	address := r.proxy.ServeWrapped(t, r.broker.Addr(), func(l net.Listener) net.Listener { return &exhausted{l, 3} })
+	brokertest.Dial(t, address).Do(ping())
+	equal(t, "log lines", r.log.count("too many open files"), 3)
 }

@@ -1,5 +1,21 @@
 package proxy
 
-import "time"
+import (
+	"net"
+	"testing"
+	"time"
+)
 
 func init() { brokerPatience = 2 * time.Second }
+
+func (p *Proxy) Stopping() bool { return p.stopping.Err() != nil }
+
+// ServeWrapped opens one more listener, and returns its address.
+func (p *Proxy) ServeWrapped(t *testing.T, broker string, wrap func(net.Listener) net.Listener) string {
+	l, err := p.listen("127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	p.serve(wrap(l), func(string) ([]string, error) { return []string{broker}, nil })
+	return l.Addr().String()
+}

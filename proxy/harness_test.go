@@ -3,6 +3,7 @@ package proxy_test
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"log/slog"
 	"slices"
 	"strings"
@@ -33,6 +34,8 @@ type rig struct {
 	proxy    *proxy.Proxy
 	registry *prometheus.Registry
 	log      logBuffer
+	// clientTLS is for dial, if the listener has TLS.
+	clientTLS *tls.Config
 }
 
 // start runs a proxy in front of a mock of Kafka 4.
@@ -79,6 +82,9 @@ func startProxy(t *testing.T, o proxy.Options) *rig {
 
 func (r *rig) dial() *brokertest.Client {
 	r.Helper()
+	if r.clientTLS != nil {
+		return brokertest.DialTLS(r.T, r.proxy.Addr().String(), r.clientTLS)
+	}
 	return brokertest.Dial(r.T, r.proxy.Addr().String())
 }
 

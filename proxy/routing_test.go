@@ -2,9 +2,13 @@ package proxy_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"log/slog"
 	"reflect"
+	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -136,6 +140,31 @@ func TestStartRefusesWhatCannotWork(t *testing.T) {
 			t.Errorf("got %v, want %q", err, cause)
 		}
 	}
+}
+
+func TestListedBrokersAreServedAtOnceOnAClusterThatCannotBeAsked(t *testing.T) {
+	t.Parallel()
+	broker := brokertest.Start(t, brokertest.Kafka4())
+	broker.Handle(kmsg.Metadata, func(req *brokertest.Request) { req.Conn.Close() })
+	listed := startProxy(t, proxy.Options{Bootstrap: []string{broker.Addr()}, Brokers: map[int32]string{7: broker.Addr()}})
+	port := regexp.MustCompile(`node=7 port=(\d+)`).FindStringSubmatch(listed.log.String())[1]
+	brokertest.Dial(t, "127.0.0.1:"+port).Do(ping())
+
+	unlisted := startProxy(t, proxy.Options{Bootstrap: []string{broker.Addr()}})
+	brokertest.Eventually(t, "both have asked again", func() bool { return len(broker.OwnRequests(kmsg.Metadata)) >= 4 })
+	unlisted.awaitLog("upstream.brokers")
+	equal(t, "warnings without the list", unlisted.log.count("level=WARN"), 1)
+	equal(t, "warnings with it", listed.log.count("level=WARN"), 0)
+}
+
+func TestStartFailsIfAListedBrokersPortIsTaken(t *testing.T) {
+	t.Parallel()
+	broker := brokertest.Start(t, brokertest.Kafka4())
+	_, err := proxy.Start(proxy.Options{
+		Bootstrap: []string{broker.Addr()}, Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler),
+		Brokers: map[int32]string{0: "127.0.0.2:9092"}, Routing: proxy.Routing{FirstPort: int(broker.Port())},
+	})
+	equal(t, "the port is in use", errors.Is(err, syscall.EADDRINUSE), true)
 }
 
 func TestABrokerThatStartsLaterGetsItsPortWithoutAClientAsking(t *testing.T) {

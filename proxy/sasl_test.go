@@ -91,3 +91,33 @@ func TestKerberosTokensPassUntilARequestComes(t *testing.T) {
 		t.Error("after the login, replies are not rewritten")
 	}
 }
+
+func TestAnOversizedTokenIsRefusedByItsSize(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{})
+	c := r.dial()
+	c.Do(&kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})
+	c.SendRaw([]byte{0, 9, 0, 0})
+	c.ExpectClosed()
+	r.awaitLog("a SASL token has 589824 bytes")
+}
+
+func TestALargeRequestIsNotReadUntilTheBrokerServesItsConnection(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{})
+	large := brokertest.Produce(9, make([]byte, 8<<20))
+	c := r.dial()
+	c.Do(large)
+	c.Do(large)
+	equal(t, "questions to a broker that serves", len(r.broker.Requests(kmsg.Metadata)), 1)
+
+	r.broker.Handle(kmsg.Metadata, func(req *brokertest.Request) { req.Conn.Close() }) // as one does before a login
+	before := r.metric("network_bytes_total", "peer=client", "flow=received")
+	stranger := r.dial()
+	_ = stranger.Write(stranger.Encode(large)) // it may be cut off
+	stranger.ExpectClosed()
+	r.awaitLog("level=WARN", "Produce v9", "may want a login")
+	if read := r.metric("network_bytes_total", "peer=client", "flow=received") - before; read > 512<<10 {
+		t.Errorf("kproxy read %d bytes from a stranger", read)
+	}
+}

@@ -45,10 +45,19 @@ func Start(tb testing.TB, release Release) *Broker {
 // StartAt is Start on a given address.
 func StartAt(tb testing.TB, release Release, address string) *Broker {
 	tb.Helper()
+	return serve(tb, release, listen(tb, address))
+}
+
+func listen(tb testing.TB, address string) net.Listener {
+	tb.Helper()
 	l, err := net.Listen("tcp", address)
 	if err != nil {
 		tb.Fatal(err)
 	}
+	return l
+}
+
+func serve(tb testing.TB, release Release, l net.Listener) *Broker {
 	b := &Broker{
 		listener: l, closed: make(chan struct{}), release: release,
 		handlers: map[kmsg.Key]Handler{}, logs: map[int32][][]byte{}, conns: map[*Conn]bool{},

@@ -18,10 +18,10 @@ var attributeNames = map[string]string{
 
 var (
 	// attribute is NAME=VALUE and the separator after it, with spaces anywhere between.
-	attribute = regexp.MustCompile(`^\s*([A-Za-z]+|[\d.]+)\s*=\s*((?:\\.|[^\\,+])*?)\s*([,+]|$)`)
-	escaped   = regexp.MustCompile(`\\(.)`)
-	// escaper keeps a value from posing as further attributes.
-	escaper = strings.NewReplacer(`\`, `\\`, `,`, `\,`, `+`, `\+`)
+	attribute = regexp.MustCompile(`(?s)^\s*([A-Za-z]+|[\d.]+)\s*=\s*((?:\\.|[^\\,+])*?)\s*([,+]|$)`)
+	escaped   = regexp.MustCompile(`(?s)\\(.)`)
+	// special would let a value pose as further attributes, or be trimmed away.
+	special = regexp.MustCompile(`[\\,+]|^\s|\s$`)
 )
 
 // ParseSubject returns a subject in the one spelling by which subjects are
@@ -71,5 +71,5 @@ func writeAttribute(b *strings.Builder, kind, value string) {
 	if name, ok := attributeNames[kind]; ok {
 		kind = name
 	}
-	b.WriteString(kind + "=" + escaper.Replace(value))
+	b.WriteString(kind + "=" + special.ReplaceAllString(value, `\$0`))
 }
