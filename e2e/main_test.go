@@ -16,10 +16,12 @@ func TestMain(m *testing.M) { suite.Main(m) }
 // clusters, and each brings its own topics and its own kproxy.
 var (
 	oneBroker = suite.Shared(func(t testing.TB) *kafka.Cluster {
-		return kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 1, Secure: true})
+		return kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 1, Secure: true, Listeners: []kafka.Listener{
+			kafka.TLS, kafka.MutualTLS, kafka.MisnamedTLS, kafka.SASLOverTLS, kafka.BriefSASL,
+		}})
 	})
 	threeBrokers = suite.Shared(func(t testing.TB) *kafka.Cluster {
-		return kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 3, OwnHosts: true})
+		return kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 3, OwnHosts: true, Secure: true, Listeners: []kafka.Listener{kafka.MutualTLS}})
 	})
 	// kafka400 is the strictest release: it alone refuses JoinGroup v0 and v1.
 	kafka400 = suite.Shared(func(t testing.TB) *kafka.Cluster {

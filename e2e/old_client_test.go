@@ -226,7 +226,7 @@ func TestOldClientLogsInWithSaslHandshakeV0(t *testing.T) {
 	forEachOnKafka4(t, clients, func(t *testing.T, c oldClient, cluster *kafka.Cluster) {
 		proxy := kproxy.Start(t, cluster.Broker(1).SASLAddr, "")
 		p, records := cluster.NewPartition(t), c.sample(20)
-		config := client.Config{Bootstrap: proxy.Addr, Topic: p.Topic, Codec: batch.Gzip, User: kafka.Admin, Password: kafka.Admin}
+		config := client.Config{Bootstrap: proxy.Addr, Topic: p.Topic, Codec: batch.Gzip, Login: client.AdminLogin(kafka.Plain)}
 
 		c.Produce(t, config, records)
 		wantBatches(t, "stored", p.Stored(t), batch.V2, batch.Gzip, records)

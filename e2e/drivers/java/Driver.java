@@ -29,7 +29,12 @@ public final class Driver {
     record Record(long offset, long timestamp, byte[] key, byte[] value, List<Header> headers) {}
 
     record Config(String bootstrap, String clientId, String topic, int partition, String codec, boolean idempotent,
-            String transactionalId, boolean readCommitted, String group, String groupProtocol) {}
+            String transactionalId, boolean readCommitted, String group, String groupProtocol,
+            String host, boolean noAcks, Tls tls, Login login) {}
+
+    record Tls(String ca, String cert, String key, String both) {}
+
+    record Login(String mechanism, String user, String password) {}
 
     record Request(long session, String op, Config config, List<Record> records) {}
 
@@ -72,16 +77,41 @@ public final class Driver {
 
     static Properties properties(Config config) {
         var properties = new Properties();
-        properties.put("bootstrap.servers", config.bootstrap());
+        properties.put("bootstrap.servers",
+                config.host() == null ? config.bootstrap() : config.bootstrap().replaceFirst("[^:]*", config.host()));
         properties.put("client.id", config.clientId());
         properties.put("metric.reporters", ""); // JMX refuses two clients with one id.
+        properties.put("security.protocol",
+                (config.login() == null ? "" : "SASL_") + (config.tls() == null ? "PLAINTEXT" : "SSL"));
+        if (config.tls() != null) {
+            properties.put("ssl.truststore.type", "PEM");
+            properties.put("ssl.truststore.location", config.tls().ca());
+            if (config.tls().both() != null) {
+                properties.put("ssl.keystore.type", "PEM");
+                properties.put("ssl.keystore.location", config.tls().both());
+            }
+        }
+        if (config.login() != null) {
+            properties.put("sasl.mechanism", config.login().mechanism());
+            properties.put("sasl.jaas.config", jaas(config.login()));
+        }
         return properties;
+    }
+
+    static String jaas(Login login) {
+        String module = switch (login.mechanism()) {
+            case "PLAIN" -> "plain.PlainLoginModule required username='%s' password='%s';";
+            case "OAUTHBEARER" -> "oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub='%s';";
+            default -> "scram.ScramLoginModule required username='%s' password='%s';";
+        };
+        return "org.apache.kafka.common.security." + module.formatted(login.user(), login.password());
     }
 
     static Session producer(Config config) {
         Properties properties = properties(config);
         properties.put("compression.type", config.codec());
         properties.put("enable.idempotence", config.idempotent());
+        properties.put("acks", config.noAcks() ? "0" : "all");
         properties.put("delivery.timeout.ms", 40_000);
         if (!config.idempotent()) {
             properties.put("max.in.flight.requests.per.connection", 1);

@@ -23,7 +23,8 @@ type request struct {
 
 type config struct {
 	Bootstrap, ClientID, Topic, Codec, Group string
-	User, Password                           string
+	TLS                                      *tlsFiles
+	Login                                    *login
 	Partition, FetchBytes                    int32
 }
 
@@ -86,7 +87,9 @@ func (c config) connect() (sarama.Client, error) {
 		}
 	}
 	settings.ClientID = c.ClientID
-	settings.Net.SASL.Enable, settings.Net.SASL.User, settings.Net.SASL.Password = c.User != "", c.User, c.Password
+	if err := c.secure(settings); err != nil {
+		return nil, err
+	}
 	settings.Metadata.Full = false
 	settings.Producer.Compression = codecs[c.Codec]
 	settings.Producer.Partitioner = sarama.NewManualPartitioner

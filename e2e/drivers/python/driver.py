@@ -11,6 +11,18 @@ POLL_SECONDS = 0.02
 TIMEOUT_SECONDS = 40
 
 
+class TLS(TypedDict):
+    ca: str
+    cert: NotRequired[str]
+    key: NotRequired[str]
+
+
+class Login(TypedDict):
+    mechanism: str
+    user: str
+    password: str
+
+
 class Config(TypedDict):
     bootstrap: str
     clientId: str
@@ -22,8 +34,13 @@ class Config(TypedDict):
     readCommitted: bool
     group: str
     fetchBytes: NotRequired[int]
-    user: NotRequired[str]
-    password: NotRequired[str]
+    noAcks: NotRequired[bool]
+    tls: NotRequired[TLS]
+    login: NotRequired[Login]
+
+
+def security_protocol(config: Config) -> str:
+    return ("SASL_" if "login" in config else "") + ("SSL" if "tls" in config else "PLAINTEXT")
 
 
 class Record(NamedTuple):

@@ -1,26 +1,45 @@
 """Drives kafka-python. An argument such as 0.10.1 pins it to that Kafka release."""
 
+import json
 import sys
+import time
+from base64 import urlsafe_b64encode
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import kafka
 from kafka.producer.future import FutureRecordMetadata
 
-from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, serve
+from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, security_protocol, serve
 
 RELEASE = tuple(map(int, sys.argv[1].split("."))) if sys.argv[1:] else None
 
 
+class UnsecuredJWT:
+    def __init__(self, user: str) -> None:
+        self.user = user
+
+    def token(self) -> str:
+        parts = [{"alg": "none"}, {"sub": self.user, "exp": int(time.time()) + 3600}]
+        return "".join(urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
+
+
 def settings(config: Config) -> dict[str, object]:
-    return {
+    common: dict[str, object] = {
         "bootstrap_servers": config["bootstrap"],
         "client_id": config["clientId"],
         "api_version": RELEASE,
-        "security_protocol": "SASL_PLAINTEXT" if "user" in config else "PLAINTEXT",
-        "sasl_mechanism": "PLAIN",
-        "sasl_plain_username": config.get("user"),
-        "sasl_plain_password": config.get("password"),
+        "security_protocol": security_protocol(config),
     }
+    if tls := config.get("tls"):
+        common |= {"ssl_cafile": tls["ca"], "ssl_certfile": tls.get("cert"), "ssl_keyfile": tls.get("key")}
+    if login := config.get("login"):
+        common |= {
+            "sasl_mechanism": login["mechanism"],
+            "sasl_plain_username": login["user"],
+            "sasl_plain_password": login["password"],
+            "sasl_oauth_token_provider": UnsecuredJWT(login["user"]),
+        }
+    return common
 
 
 class Producer(Session):
@@ -30,7 +49,7 @@ class Producer(Session):
         self.producer = kafka.KafkaProducer(
             **settings(config),
             compression_type=None if config["codec"] == "none" else config["codec"],
-            acks="all",
+            acks=0 if config.get("noAcks") else "all",
         )
 
     def send(self, records: list[Record]) -> None:

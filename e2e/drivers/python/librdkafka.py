@@ -1,12 +1,32 @@
 """Drives librdkafka, through confluent-kafka."""
 
+import sys
+from contextlib import suppress
+
 import confluent_kafka as kafka
 
-from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, serve
+from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, security_protocol, serve
 
 
 def settings(config: Config) -> dict[str, str | int]:
-    return {"bootstrap.servers": config["bootstrap"], "client.id": config["clientId"], "log_level": 4}
+    common: dict[str, str | int] = {
+        "bootstrap.servers": config["bootstrap"],
+        "client.id": config["clientId"],
+        "log_level": 4,
+        "security.protocol": security_protocol(config),
+    }
+    if tls := config.get("tls"):
+        common["ssl.ca.location"] = tls["ca"]
+        if "cert" in tls:
+            common |= {"ssl.certificate.location": tls["cert"], "ssl.key.location": tls["key"]}
+    if login := config.get("login"):
+        common["sasl.mechanism"] = login["mechanism"]
+        if login["mechanism"] == "OAUTHBEARER":
+            common["enable.sasl.oauthbearer.unsecure.jwt"] = True
+            common["sasl.oauthbearer.config"] = "principal=" + login["user"]
+        else:
+            common |= {"sasl.username": login["user"], "sasl.password": login["password"]}
+    return common
 
 
 class Producer(Session):
@@ -15,17 +35,33 @@ class Producer(Session):
         own = settings(config) | {
             "compression.type": config["codec"],
             "enable.idempotence": config["idempotent"],
+            "acks": 0 if config.get("noAcks") else -1,
             "max.in.flight": 5 if config["idempotent"] else 1,
             "message.timeout.ms": TIMEOUT_SECONDS * 1000,
         }
         if config["transactionalId"]:
             own["transactional.id"] = config["transactionalId"]
         self.failures: list[kafka.KafkaError] = []
-        self.producer = kafka.Producer(own)
+        self.producer = kafka.Producer(own | {"error_cb": self._failed})
         # Otherwise the first record waits for a timer that fires once a second.
-        self.producer.list_topics(config["topic"], TIMEOUT_SECONDS)
+        self._await_topic()
         if config["transactionalId"]:
             self.producer.init_transactions(TIMEOUT_SECONDS)
+
+    def _await_topic(self) -> None:
+        """Gives up at a refused login, which the library would retry until its time is out."""
+        for _ in range(TIMEOUT_SECONDS):
+            with suppress(kafka.KafkaException):
+                self.producer.list_topics(self.config["topic"], 1)
+                return
+            self.producer.poll(0)
+            if self.failures:
+                return
+
+    def _failed(self, error: kafka.KafkaError) -> None:
+        print(error, file=sys.stderr)
+        if error.code() == kafka.KafkaError._AUTHENTICATION and "Disconnected" not in error.str():
+            self.failures.append(error)
 
     def send(self, records: list[Record]) -> None:
         for r in records:
@@ -44,7 +80,8 @@ class Producer(Session):
             self.failures.append(error)
 
     def flush(self) -> None:
-        self.producer.flush()
+        if not self.failures:
+            self.producer.flush()
         if self.failures:
             raise kafka.KafkaException(self.failures[0])
 

@@ -44,9 +44,15 @@ type Config struct {
 	GroupProtocol GroupProtocol `json:"groupProtocol"`
 	// FetchBytes is the limit for each partition. Only the old clients take it.
 	FetchBytes int `json:"fetchBytes,omitempty"`
-	// User and Password log in with PLAIN. Only kafka-python and old sarama take them.
-	User     string `json:"user,omitempty"`
-	Password string `json:"password,omitempty"`
+
+	// Host is a name under Domain that stands for Bootstrap's address. Only Java and franz-go take it.
+	Host string `json:"host,omitempty"`
+	// NoAcks produces with acks=0. Only Java and the Python drivers take it.
+	NoAcks bool `json:"noAcks,omitempty"`
+	// TLS is taken by those, by franz-go and by old sarama.
+	TLS *TLS `json:"tls,omitempty"`
+	// Login is taken by Java, the Python drivers and old sarama.
+	Login *Login `json:"login,omitempty"`
 }
 
 // GroupProtocol is a kind of group. Only franz-go and Java have more than Classic.
@@ -134,6 +140,11 @@ func (c Client) TryProduce(t testing.TB, config Config, records []batch.Record) 
 	t.Helper()
 	p := c.Producer(t, config)
 	defer p.Close()
+	return p.TryWrite(records)
+}
+
+// TryWrite is Send and Flush with an error, so it can be used off the test's goroutine.
+func (p Producer) TryWrite(records []batch.Record) error {
 	if _, err := p.session(opSend, records); err != nil {
 		return err
 	}

@@ -22,17 +22,14 @@ import (
 var (
 	Java = driven("java", func(t testing.TB) *exec.Cmd {
 		tools.Require(t, "javac")
-		return kafka.Latest.Java(t, javaLog("FetchSessionHandler=info"), "drivers/java/Driver.java")
+		return kafka.Latest.Java(t, javaLog("FetchSessionHandler=info"), "-Djdk.net.hosts.file=drivers/java/hosts", "drivers/java/Driver.java")
 	})
 	// Librdkafka is 2.3.0, which compresses only if Produce v0 is advertised.
-	Librdkafka = driven("librdkafka", func(t testing.TB) *exec.Cmd {
-		return tools.Python(t, []string{"confluent-kafka==2.3.0"}, "drivers/python/librdkafka.py")
-	})
+	Librdkafka = librdkafka("librdkafka", "2.3.0")
+	// Librdkafka261 is the first whose SCRAM Kafka 4 accepts.
+	Librdkafka261 = librdkafka("librdkafka-2.6.1", "2.6.1")
 	// KafkaPython has no idempotence or transactions.
-	KafkaPython = driven("kafka-python", func(t testing.TB) *exec.Cmd {
-		requirements := []string{"kafka-python==2.0.2", "python-snappy==0.7.3", "lz4==4.4.5", "zstandard==0.26.0"}
-		return tools.Python(t, requirements, "drivers/python/kafka_python.py")
-	})
+	KafkaPython = kafkaPython2("kafka-python")
 	// KafkaJS only consumes here, and like the library itself needs a group.
 	KafkaJS = driven("kafkajs", func(t testing.TB) *exec.Cmd {
 		return tools.Node(t, []string{"kafkajs@2.2.4"}, "drivers/kafkajs/driver.js")
@@ -42,6 +39,19 @@ var (
 		return exec.Command(tools.GoBuild(t, "drivers/sarama"))
 	})
 )
+
+func librdkafka(name, release string) Client {
+	return driven(name, func(t testing.TB) *exec.Cmd {
+		return tools.Python(t, []string{"confluent-kafka==" + release}, "drivers/python/librdkafka.py")
+	})
+}
+
+func kafkaPython2(name string, args ...string) Client {
+	return driven(name, func(t testing.TB) *exec.Cmd {
+		requirements := []string{"kafka-python==2.0.2", "python-snappy==0.7.3", "lz4==4.4.5", "zstandard==0.26.0"}
+		return tools.Python(t, requirements, append([]string{"drivers/python/kafka_python.py"}, args...)...)
+	})
+}
 
 // javaLog sets one class's log level. A Java consumer says only there why it retries a fetch.
 func javaLog(setting string) string {
@@ -77,7 +87,7 @@ func driven(name string, command func(testing.TB) *exec.Cmd) Client {
 	shared := suite.Shared(func(t testing.TB) *driver { return startDriver(t, name, command(t)) })
 	return Client{Name: name, command: command, open: func(t testing.TB, kind op, config Config) session {
 		t.Helper()
-		return shared(t).open(t, kind, config)
+		return shared(t).open(kind, config)
 	}}
 }
 
@@ -91,9 +101,8 @@ func (c Client) Disposable(t testing.TB) Client {
 	}
 	d := startDriver(t, c.Name, c.command(t))
 	c.Log = d.process.Log
-	c.open = func(t testing.TB, kind op, config Config) session {
-		t.Helper()
-		do := d.open(t, kind, config)
+	c.open = func(_ testing.TB, kind op, config Config) session {
+		do := d.open(kind, config)
 		return func(op op, records []batch.Record) ([]batch.Record, error) {
 			if op == opClose {
 				return nil, nil
@@ -120,14 +129,19 @@ func startDriver(t testing.TB, name string, cmd *exec.Cmd) *driver {
 	return &driver{process: process, requests: json.NewEncoder(stdin), replies: json.NewDecoder(stdout), stdout: stdout}
 }
 
-func (d *driver) open(t testing.TB, kind op, config Config) session {
-	t.Helper()
+func (d *driver) open(kind op, config Config) session {
 	id := d.sessions.Add(1)
 	do := func(op op, records []batch.Record) ([]batch.Record, error) {
 		return d.call(request{id, op, config, records})
 	}
 	if _, err := do(kind, nil); err != nil {
-		t.Fatalf("open %s %s: %v", config.ClientID, kind, err)
+		// Some libraries connect at once and others later, so all report it at the first use.
+		return func(op op, _ []batch.Record) ([]batch.Record, error) {
+			if op == opClose {
+				return nil, nil
+			}
+			return nil, fmt.Errorf("open: %w", err)
+		}
 	}
 	return do
 }

@@ -1,9 +1,11 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"testing"
 	"time"
 
@@ -28,8 +30,12 @@ func openFranz(t testing.TB, kind op, config Config) session {
 	if kind == opProducer {
 		options = franzProducerOptions(config)
 	}
+	if config.TLS != nil {
+		options = append(options, kgo.Dialer(config.TLS.dial))
+	}
+	seed := net.JoinHostPort(cmp.Or(config.Host, config.Bootstrap.Addr().String()), fmt.Sprint(config.Bootstrap.Port()))
 	client, err := kgo.NewClient(append(options,
-		kgo.SeedBrokers(config.Bootstrap.String()), kgo.ClientID(config.ClientID), kgo.MetadataMinAge(100*time.Millisecond))...)
+		kgo.SeedBrokers(seed), kgo.ClientID(config.ClientID), kgo.MetadataMinAge(100*time.Millisecond))...)
 	if err != nil {
 		t.Fatal(err)
 	}

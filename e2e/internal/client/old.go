@@ -16,6 +16,8 @@ var (
 
 	KafkaPythonAs09  = oldKafkaPython("0.9")
 	KafkaPythonAs010 = oldKafkaPython("0.10.1")
+	// KafkaPython2As010 has SCRAM, which 1.4.7 lacks.
+	KafkaPython2As010 = kafkaPython2("kafka-python-2.0.2-as-0.10.1", "0.10.1")
 
 	// KcatAs09 produces only lines of text, with no null or empty field.
 	KcatAs09 = pinnedKcat("0.9.0.1")
@@ -27,16 +29,19 @@ var (
 		return exec.Command(sarama123(t), "0.10.2.0")
 	})
 	// Sarama138As21 is old only in how it joins a group and commits.
-	Sarama138As21 = driven("sarama-1.38.0-as-2.1.0", func(t testing.TB) *exec.Cmd {
-		return exec.Command(tools.GoBuild(t, "drivers/oldsarama", "-modfile=v1.38.mod"), "2.1.0")
-	})
+	Sarama138As21 = driven("sarama-1.38.0-as-2.1.0", func(t testing.TB) *exec.Cmd { return exec.Command(sarama138(t), "2.1.0") })
+	// Sarama138As010 has SCRAM after SaslHandshake v0, which 1.23.1 lacks.
+	Sarama138As010 = driven("sarama-1.38.0-as-0.10.2.0", func(t testing.TB) *exec.Cmd { return exec.Command(sarama138(t), "0.10.2.0") })
 
 	// LuaResty is lua-resty-kafka in nginx, by its version of Produce. It only
 	// produces, with no codec and no null field, and sets timestamps itself.
 	LuaResty = []Client{luaResty(0), luaResty(1), luaResty(2)}
 )
 
-var sarama123 = suite.Shared(func(t testing.TB) string { return tools.GoBuild(t, "drivers/oldsarama") })
+var (
+	sarama123 = suite.Shared(func(t testing.TB) string { return tools.GoBuild(t, "drivers/oldsarama") })
+	sarama138 = suite.Shared(func(t testing.TB) string { return tools.GoBuild(t, "drivers/oldsarama", "-modfile=v1.38.mod") })
+)
 
 func oldJava(release string) Client {
 	return driven("java-"+release, func(t testing.TB) *exec.Cmd {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -19,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/e2e/internal/loopback"
+	"kproxy/e2e/internal/pki"
 	"kproxy/e2e/internal/proc"
 	"kproxy/e2e/internal/suite"
 	"kproxy/e2e/internal/tools"
@@ -54,6 +56,8 @@ type Options struct {
 	// Secure adds a SASL listener, an authorizer and delegation tokens. Clients
 	// that do not log in, and Admin, may still do everything.
 	Secure bool
+	// Listeners are added to those of a Secure cluster.
+	Listeners []Listener
 	// Settings are broker properties that override the rig's.
 	Settings map[string]string
 }
@@ -61,6 +65,8 @@ type Options struct {
 // Cluster is a KRaft cluster. Node ids count from 1, and node 1 is also the controller.
 type Cluster struct {
 	Brokers []*Broker
+	// CA signs the certificates of its listeners, and those that they accept.
+	CA pki.CA
 
 	options    Options
 	id         string
@@ -75,21 +81,24 @@ type Broker struct {
 	// SASLAddr is its other listener, in a Secure cluster.
 	SASLAddr netip.AddrPort
 
-	config  string
-	java    *exec.Cmd
-	process *proc.Process
+	listeners map[Listener]netip.AddrPort
+	logDir    string
+	config    string
+	java      *exec.Cmd
+	process   *proc.Process
 }
 
 // Start starts a cluster that lasts as long as the test, and waits until it serves.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
 	c := &Cluster{
+		CA:         pki.NewCA(t),
 		options:    options,
 		id:         rand.Text()[:21] + "A", // 16 bytes in base64
 		controller: netip.AddrPortFrom(loopback.Localhost, loopback.Reserve(t)),
 	}
-	for range options.Brokers {
-		c.launchBroker(t)
+	for i := range options.Brokers {
+		c.launchBroker(t, int32(i+1))
 	}
 	c.awaitBrokers(t)
 	return c
@@ -98,7 +107,13 @@ func Start(t testing.TB, options Options) *Cluster {
 // AddBroker adds a broker to a cluster that is not shared, and waits until all know it.
 func (c *Cluster) AddBroker(t testing.TB) *Broker {
 	t.Helper()
-	b := c.launchBroker(t)
+	return c.AddBrokerAs(t, int32(len(c.Brokers)+1))
+}
+
+// AddBrokerAs is AddBroker with a node id of the test's choice.
+func (c *Cluster) AddBrokerAs(t testing.TB, id int32) *Broker {
+	t.Helper()
+	b := c.launchBroker(t, id)
 	c.awaitBrokers(t)
 	return b
 }
@@ -108,50 +123,76 @@ func (c *Cluster) AddBroker(t testing.TB) *Broker {
 func (c *Cluster) Restart(t testing.TB, id int32, version Version) {
 	t.Helper()
 	b := c.Broker(id)
+	b.shutDown(t)
+	b.run(t, version)
+	c.awaitBrokers(t)
+}
+
+// Move is Restart with the same release, on another port.
+func (c *Cluster) Move(t testing.TB, id int32) {
+	t.Helper()
+	b := c.Broker(id)
+	b.shutDown(t)
+	b.Addr = netip.AddrPortFrom(b.Addr.Addr(), loopback.Reserve(t))
+	writeProperties(t, b.config, c.settings(t, b))
+	b.run(t, c.options.Version)
+	c.awaitBrokers(t)
+}
+
+func (b *Broker) shutDown(t testing.TB) {
+	t.Helper()
 	if err := b.java.Process.Signal(syscall.SIGTERM); err != nil {
 		t.Fatal(err)
 	}
 	suite.WaitFor(t, func() error {
 		if b.process.Exited() == nil {
-			return fmt.Errorf("broker %d is still running", id)
+			return fmt.Errorf("broker %d is still running", b.ID)
 		}
 		return nil
 	})
-	b.run(t, version)
-	c.awaitBrokers(t)
 }
 
 // Addr returns the address of node 1, to bootstrap from.
 func (c *Cluster) Addr() netip.AddrPort { return c.Broker(1).Addr }
 
 // Broker returns the broker with a node id.
-func (c *Cluster) Broker(id int32) *Broker { return c.Brokers[id-1] }
+func (c *Cluster) Broker(id int32) *Broker {
+	return c.Brokers[slices.IndexFunc(c.Brokers, func(b *Broker) bool { return b.ID == id })]
+}
 
-func (c *Cluster) launchBroker(t testing.TB) *Broker {
+func (c *Cluster) launchBroker(t testing.TB, id int32) *Broker {
 	t.Helper()
-	id := int32(len(c.Brokers) + 1)
+	n := len(c.Brokers) + 1
 	host := loopback.Localhost
 	if c.options.OwnHosts {
-		host = loopback.Host(t, byte(id+1))
+		host = loopback.Host(t, byte(n+1))
 	}
-	b := &Broker{ID: id, Addr: netip.AddrPortFrom(host, c.controller.Port()+uint16(id))}
+	b := &Broker{
+		ID: id, Addr: netip.AddrPortFrom(host, c.controller.Port()+uint16(n)),
+		listeners: map[Listener]netip.AddrPort{}, logDir: t.TempDir(), config: filepath.Join(t.TempDir(), "server.properties"),
+	}
 	if c.options.Secure {
-		b.SASLAddr = netip.AddrPortFrom(host, b.Addr.Port()+saslPortOffset)
+		first := loopback.Reserve(t)
+		for i, l := range append([]Listener{plainSASL}, c.options.Listeners...) {
+			b.listeners[l] = netip.AddrPortFrom(host, first+uint16(i))
+		}
+		b.SASLAddr = b.At(plainSASL)
 	}
 
-	logDir, config := t.TempDir(), filepath.Join(t.TempDir(), "server.properties")
-	writeProperties(t, config, c.settings(b, logDir))
+	writeProperties(t, b.config, c.settings(t, b))
 	if id == 1 {
-		format := c.options.Version.Java(t, "kafka.tools.StorageTool", "format", "--cluster-id", c.id, "--config", config)
+		format := c.options.Version.Java(t, "kafka.tools.StorageTool", "format", "--cluster-id", c.id, "--config", b.config)
+		if c.options.Secure {
+			format.Args = append(format.Args, scramArguments...)
+		}
 		if _, err := proc.Output(format); err != nil {
 			t.Fatal(err)
 		}
 	} else {
 		// This is all that formatting gives a plain broker, and it saves a JVM.
 		meta := map[string]string{"version": "1", "cluster.id": c.id, "node.id": fmt.Sprint(id)}
-		writeProperties(t, filepath.Join(logDir, "meta.properties"), meta)
+		writeProperties(t, filepath.Join(b.logDir, "meta.properties"), meta)
 	}
-	b.config = config
 	b.run(t, c.options.Version)
 	c.Brokers = append(c.Brokers, b)
 	return b
@@ -163,14 +204,15 @@ func (b *Broker) run(t testing.TB, version Version) {
 	b.process = proc.Start(t, fmt.Sprintf("Kafka %s broker %d at %v", version, b.ID, b.Addr), b.java)
 }
 
-func (c *Cluster) settings(b *Broker, logDir string) map[string]string {
+func (c *Cluster) settings(t testing.TB, b *Broker) map[string]string {
+	t.Helper()
 	advertised, ok := c.options.Advertised[b.ID]
 	if !ok {
 		advertised = b.Addr
 	}
 	settings := map[string]string{
 		"node.id":                        fmt.Sprint(b.ID),
-		"log.dirs":                       logDir,
+		"log.dirs":                       b.logDir,
 		"process.roles":                  "broker",
 		"listeners":                      "PLAINTEXT://" + b.Addr.String(),
 		"advertised.listeners":           "PLAINTEXT://" + advertised.String(),
@@ -182,11 +224,10 @@ func (c *Cluster) settings(b *Broker, logDir string) map[string]string {
 		settings["process.roles"] += ",controller"
 		settings["listeners"] += ",CONTROLLER://" + c.controller.String()
 	}
+	for l := range b.listeners {
+		c.addListener(t, settings, b, l)
+	}
 	if c.options.Secure {
-		listener := ",SASL_PLAINTEXT://" + b.SASLAddr.String()
-		settings["listeners"] += listener
-		settings["advertised.listeners"] += listener
-		settings["listener.security.protocol.map"] += ",SASL_PLAINTEXT:SASL_PLAINTEXT"
 		maps.Copy(settings, secureSettings)
 	}
 	maps.Copy(settings, testSettings)
@@ -197,7 +238,10 @@ func (c *Cluster) settings(b *Broker, logDir string) map[string]string {
 func (c *Cluster) awaitBrokers(t testing.TB) {
 	t.Helper()
 	for _, b := range c.Brokers {
-		b.awaitListening(t)
+		b.awaitListening(t, b.Addr)
+		for _, addr := range b.listeners {
+			b.awaitListening(t, addr)
+		}
 		b.process.WaitFor(t, func() error {
 			if known := len(ask[*kmsg.MetadataResponse](t, b, MetadataRequest(9)).Brokers); known != len(c.Brokers) {
 				return fmt.Errorf("broker %d knows %d brokers of %d", b.ID, known, len(c.Brokers))
@@ -211,10 +255,10 @@ func (c *Cluster) awaitBrokers(t testing.TB) {
 // two busy cores can take over a minute.
 const startPatience = 4 * suite.Patience
 
-func (b *Broker) awaitListening(t testing.TB) {
+func (b *Broker) awaitListening(t testing.TB, addr netip.AddrPort) {
 	t.Helper()
 	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
-		probe, err := net.Dial("tcp", b.Addr.String())
+		probe, err := net.Dial("tcp", addr.String())
 		if err == nil {
 			probe.Close()
 			return

@@ -25,10 +25,16 @@ type Conn struct {
 	Sent, Received int
 
 	t      testing.TB
-	tcp    *net.TCPConn
+	tcp    stream
 	lastID int32
 	// awaited holds the requests that have had no reply yet, oldest first.
 	awaited []sentRequest
+}
+
+// stream is a TCP connection, with or without TLS.
+type stream interface {
+	net.Conn
+	CloseWrite() error
 }
 
 // ErrNoReply marks a request that failed with its connection.
@@ -149,6 +155,15 @@ func (c *Conn) AwaitClose() {
 	if frame, err := c.readFrame(); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
 		c.t.Fatalf("want %v to close the connection, got %d bytes and error %v", c.tcp.RemoteAddr(), len(frame), err)
 	}
+}
+
+// Alive reports whether a request for Metadata is still answered.
+func (c *Conn) Alive() bool {
+	if c.send(MetadataRequest(9)) != nil {
+		return false
+	}
+	_, err := receive[*kmsg.MetadataResponse](c)
+	return err == nil
 }
 
 // CloseWrite tells the peer that no more requests will come.
