@@ -210,3 +210,24 @@ func TestAFrozenBrokerCannotHoldUpOtherWrites(t *testing.T) {
 	equal(t, "error", produce(r.dial(), large)[0].ErrorCode, 0)
 	r.awaitClosed(1, "broker_stalled")
 }
+
+func TestARewrittenReplyKeepsToAnEighthOfTheMemory(t *testing.T) {
+	t.Parallel()
+	var log [][]byte
+	for offset := range int64(20) {
+		log = append(log, batchtest.V2(codec.Zstd, []batchtest.Record{{Offset: offset, Value: make([]byte, 1000<<10)}}))
+	}
+	req := brokertest.Fetch(12, 0)
+	req.MaxBytes, req.Topics[0].Partitions[0].PartitionMaxBytes = 50<<20, 50<<20
+	o := fetching(to(codec.None))
+	o.Limits.Memory = 64 << 20
+	r := start(t, o)
+	r.broker.SetLog(0, log...)
+	c := r.dial()
+	equal(t, "batches", len(batchtest.Batches(t, fetch(c, req)[0].RecordBatches)), 8)
+	equal(t, "upstream limit", r.upstreamFetch().MaxBytes, 8<<20)
+
+	equal(t, "Reload", r.proxy.Reload(proxy.Options{}), nil)
+	fetch(c, req)
+	equal(t, "upstream limit with no rule", r.upstreamFetch().MaxBytes, 50<<20)
+}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"strings"
 	"sync"
@@ -134,10 +135,11 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 		Rewriter: rewrite.New(rewrite.Limits{
 			MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes, MaxOutputBytes: limits.MaxFrameBytes,
 		}),
-		Metrics:       p.metrics,
-		MaxFrameBytes: limits.MaxFrameBytes,
-		MaxBatchBytes: limits.MaxBatchBytes,
-		OwnLogin:      o.Security.SASL != nil,
+		Metrics:           p.metrics,
+		MaxFrameBytes:     limits.MaxFrameBytes,
+		MaxBatchBytes:     limits.MaxBatchBytes,
+		MaxRewrittenBytes: int(min(max(limits.Memory/8, 4<<20), math.MaxInt32)),
+		OwnLogin:          o.Security.SASL != nil,
 	}
 	p.applyRules(o)
 	if o.Estimate {

@@ -101,10 +101,20 @@ func (f *fetching) allowZstd() bool {
 
 func (f *fetching) incremental() bool { return f.req.SessionEpoch > 0 }
 
-// upstreamMaxBytes is the client's own limit, unless the reply could then be
-// larger than a frame may be.
+// maxBytes is what the records of the reply may come to. One that is rewritten is
+// held three times over, as input, batches and frame, so it is kept to a part of
+// the memory budget and the consumer comes back for the rest.
+func (f *fetching) maxBytes() int {
+	most := min(int(f.req.MaxBytes), f.maxRecordBytes())
+	if f.req.Version < compat.FetchV2Format || f.rules.ChangesFetch() {
+		return min(most, f.MaxRewrittenBytes)
+	}
+	return most
+}
+
+// upstreamMaxBytes is the client's own limit, unless the reply could then pass maxBytes.
 func (f *fetching) upstreamMaxBytes() int32 {
-	most := int64(f.maxRecordBytes())
+	most := int64(f.maxBytes())
 	var sum int64
 	for _, t := range f.req.Topics {
 		for _, p := range t.Partitions {
@@ -114,7 +124,7 @@ func (f *fetching) upstreamMaxBytes() int32 {
 	if sum <= most && !f.incremental() {
 		return f.req.MaxBytes
 	}
-	return int32(min(int64(f.req.MaxBytes), most))
+	return int32(most)
 }
 
 // mayDowngrade reports whether a format rule may lower this client's batches.
@@ -182,7 +192,7 @@ func (f *fetching) editReply(frame Frame) (Frame, error) {
 	if err != nil {
 		return frame, err
 	}
-	d, err := f.deliver(reply, f.slots(resp, true), int(f.req.MaxBytes), f.Rewriter.Fetch)
+	d, err := f.deliver(reply, f.slots(resp, true), f.maxBytes(), f.Rewriter.Fetch)
 	if err != nil {
 		return frame, err
 	}

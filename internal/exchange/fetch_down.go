@@ -158,7 +158,7 @@ func (f *fetching) convert(reply received, resp *kmsg.FetchResponse, parts asked
 			}
 		}
 	}
-	d, err := f.deliver(reply, slots, int(f.req.MaxBytes), f.Rewriter.Fetch)
+	d, err := f.deliver(reply, slots, f.maxBytes(), f.Rewriter.Fetch)
 	if err != nil {
 		return Frame{}, false, err
 	}

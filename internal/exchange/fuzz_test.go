@@ -163,7 +163,7 @@ func FuzzSession(f *testing.F) {
 			return
 		}
 		s.reply = brokertest.Frame(binary.BigEndian.AppendUint32(nil, uint32(s.header.CorrelationID)), reply)
-		shared := &Shared{Rewriter: rewriter, Router: s, Metrics: m, MaxFrameBytes: 1 << 20}
+		shared := &Shared{Rewriter: rewriter, Router: s, Metrics: m, MaxFrameBytes: 1 << 20, MaxRewrittenBytes: 1 << 19}
 		shared.Apply(Settings{Rules: lists[int(setup)/len(brokers)%len(lists)]})
 
 		err = shared.NewSession(s, "", slog.New(slog.DiscardHandler)).Handle(s.header)

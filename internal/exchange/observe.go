@@ -130,7 +130,11 @@ func (x *exchange) report(dir metrics.Direction, topic topicKey, partition int32
 	}
 	if f := (fault{topic, partition, err.Offset}); !l.logged[f] && len(l.logged) < most {
 		l.logged[f] = true
+		cause := err.Cause.Error()
+		if err.Reason == rewrite.Oversized {
+			cause += "; see limits.max_decompressed_bytes and limits.max_frame_bytes"
+		}
 		x.log.Error("a required rewrite failed", "direction", string(dir), "client_id", x.header.ClientID,
-			"topic", topic.String(), "partition", partition, "offset", err.Offset, "cause", err.Cause)
+			"topic", topic.String(), "partition", partition, "offset", err.Offset, "cause", cause)
 	}
 }

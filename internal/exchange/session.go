@@ -27,6 +27,8 @@ type Shared struct {
 	Metrics       *metrics.Metrics
 	MaxFrameBytes int
 	MaxBatchBytes int
+	// MaxRewrittenBytes bounds the records of a Fetch reply that may be rewritten.
+	MaxRewrittenBytes int
 	// Estimator may be nil.
 	Estimator *estimate.Estimator
 	// OwnLogin means that kproxy has logged in on each connection to a broker.

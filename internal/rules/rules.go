@@ -63,6 +63,13 @@ func (l List) UsesAuto() bool {
 	})
 }
 
+// ChangesFetch reports whether any rule may rewrite what is fetched.
+func (l List) ChangesFetch() bool {
+	return slices.ContainsFunc(l, func(r Rule) bool {
+		return r.Fetch != nil && (r.Fetch.Target != rewrite.Target{} || r.Fetch.Accept != nil)
+	})
+}
+
 // Gathering returns MinBytes and MaxWait of the first fetch section for all topics.
 func (l List) Gathering() (minBytes int, maxWait time.Duration) {
 	for _, r := range l {
