@@ -175,10 +175,9 @@ func TestFetchSessionsPassThroughARecompression(t *testing.T) {
 	r := start(t, fetching(to(codec.Gzip)))
 	reply := brokertest.Fetched(text(codec.LZ4, 0, 10))
 	reply.SessionID = 77
-	req.MaxBytes = 1 << 20
 	r.broker.Answer(reply)
 	req := brokertest.Fetch(11)
-	req.SessionID, req.SessionEpoch, req.Topics = 77, 5, nil
+	req.SessionID, req.SessionEpoch, req.Topics, req.MaxBytes = 77, 5, nil, 1<<20
 	c := r.dial()
 	resp := c.Do(req).(*kmsg.FetchResponse)
 	sameBytes(t, "request", r.broker.Last(t, kmsg.Fetch).Frame, c.Sent)
