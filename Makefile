@@ -1,4 +1,4 @@
-.PHONY: build test unit e2e fuzz
+.PHONY: build test unit e2e soak fuzz
 
 build:
 	CGO_ENABLED=0 go build -trimpath ./cmd/kproxy
@@ -15,6 +15,11 @@ unit:
 # The tests mostly wait, so more run at once than there may be cores.
 e2e:
 	go test -C e2e -tags e2e -parallel 4 -timeout 15m $(E2E_FLAGS)
+
+# The fault test at length, with a new seed each time unless KPROXY_FAULT_SEED is set.
+SOAK_TIME ?= 10m
+soak:
+	KPROXY_SOAK=$(SOAK_TIME) go test -C e2e -tags e2e -v -timeout 0 -run '^TestSoak'
 
 # Go fuzzes one target at a time. It writes a finding under the package's
 # testdata/fuzz, where it is a seed for every later go test: commit it with the fix.

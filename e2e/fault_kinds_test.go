@@ -1,0 +1,120 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"kproxy/e2e/internal/links"
+)
+
+// A fault returns once there is proof that it has struck.
+type fault struct {
+	name   string
+	strike func()
+}
+
+// inflict strikes with each fault once, in the seed's order, and has all clients recover in between.
+func (r *faultRig) inflict(faults []fault) {
+	r.t.Helper()
+	r.rng.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+	for _, f := range faults {
+		r.t.Log(time.Now().Format(time.TimeOnly), f.name)
+		f.strike()
+		r.traffic.AwaitProgress()
+	}
+}
+
+// fatalFaults end the kproxy process.
+func (r *faultRig) fatalFaults() []fault {
+	return []fault{
+		{"kill kproxy", func() { r.restartProxy(os.Kill, -1) }},
+		{"drain kproxy", func() { r.restartProxy(syscall.SIGTERM, 0) }},
+	}
+}
+
+// survivableFaults leave it running. Links stay slow or sliced until their next fault, so faults overlap.
+func (r *faultRig) survivableFaults() []fault {
+	faults := []fault{
+		{"reload on SIGHUP", func() { r.reload(true) }},
+		{"reload on a change of the file", func() { r.reload(false) }},
+		{"kill a broker", r.crashBroker},
+	}
+	for _, side := range []struct {
+		name string
+		*links.Links
+	}{{"clients'", r.front}, {"brokers'", r.back}} {
+		faults = append(faults,
+			fault{"slow the " + side.name + " links", func() { side.Set(r.t, links.Slow(time.Duration(10+r.rng.IntN(30))*time.Millisecond)...) }},
+			fault{"slice the " + side.name + " links", func() { side.Set(r.t, links.Slice(100+r.rng.IntN(300))...) }},
+			fault{"reset the " + side.name + " links in requests", func() { r.reset(side.Links, links.Requests) }},
+			fault{"reset the " + side.name + " links in replies", func() { r.reset(side.Links, links.Replies) }},
+		)
+	}
+	return faults
+}
+
+func (r *faultRig) restartProxy(signal os.Signal, wantStatus int) {
+	r.t.Helper()
+	r.wantNoComplaints()
+	wantEqual(r.t, fmt.Sprint("exit status when ", signal), r.proxy.Stop(r.t, signal), wantStatus)
+	if log := r.proxy.Log(); strings.Contains(log, "shutdown.drain is over") {
+		r.t.Fatalf("the drain had to cut connections:\n%s", log)
+	}
+	r.proxy.Run(r.t)
+}
+
+func (r *faultRig) reload(signal bool) {
+	r.t.Helper()
+	r.reloads++
+	written := fmt.Sprint("kproxy_batches_total direction=produce peer=broker codec=", faultRules[r.reloads%len(faultRules)].produce)
+	before := int(r.proxy.Metric(r.t, written))
+	r.proxy.Configure(r.t, r.config())
+	if signal {
+		r.proxy.Signal(syscall.SIGHUP)
+	}
+	r.proxy.AwaitAtLeast(r.t, written, before+10)
+	r.proxy.AwaitLog(r.t, "reloaded the configuration")
+}
+
+// crashBroker spares node 1, the only controller.
+func (r *faultRig) crashBroker() {
+	r.t.Helper()
+	id := 2 + r.rng.Int32N(2)
+	r.partitions[id-1].AwaitLeader(r.t)
+	r.cluster.Kill(r.t, id)
+	r.traffic.AwaitProgress()
+	r.cluster.Revive(r.t, id)
+	for _, p := range r.partitions {
+		p.AwaitInSync(r.t)
+	}
+}
+
+// reset breaks connections as they work, until kproxy has lost several that began under the fault.
+func (r *faultRig) reset(side *links.Links, stream links.Stream) {
+	r.t.Helper()
+	const closed = "kproxy_connections_closed_total"
+	side.Set(r.t, links.Reset(stream, 1500+r.rng.IntN(3000))...)
+	earlier := r.proxy.Metric(r.t, "kproxy_connections") + r.proxy.Metric(r.t, closed)
+	r.proxy.AwaitAtLeast(r.t, closed, int(earlier)+20)
+	side.Set(r.t)
+}
+
+// wantNoComplaints catches what clients would hide by trying again. No fault here damages a byte.
+func (r *faultRig) wantNoComplaints() {
+	r.t.Helper()
+	for _, selector := range []string{
+		"kproxy_rewrite_errors_total",
+		"kproxy_rewrite_skipped_total reason=crc",
+		"kproxy_rewrite_skipped_total reason=malformed",
+		"kproxy_connections_closed_total reason=panic",
+		"kproxy_connections_closed_total reason=bad_request",
+		"kproxy_connections_closed_total reason=bad_reply",
+	} {
+		wantEqual(r.t, selector, r.proxy.Metric(r.t, selector), 0)
+	}
+}

@@ -1,0 +1,106 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"kproxy/e2e/internal/batch"
+	"kproxy/e2e/internal/checker"
+	"kproxy/e2e/internal/traffic"
+)
+
+func TestNoAcknowledgedRecordIsHarmedByFaults(t *testing.T) {
+	t.Parallel()
+	r := startFaultRig(t, 1)
+	r.inflict(append(r.fatalFaults(), r.survivableFaults()...))
+	r.judgeRecords()
+}
+
+// judgeRecords ends the traffic, and checks all that the consumers saw.
+func (r *faultRig) judgeRecords() {
+	t := r.t
+	t.Helper()
+	r.front.Set(t)
+	r.back.Set(t)
+	history, readings := r.traffic.Finish()
+	direct := r.traffic.ReadFrom(r.cluster.Addr())
+	r.wantNoComplaints()
+
+	wantSound(t, "read directly", history, direct.View)
+	for name, reading := range readings {
+		wantSound(t, name, history, reading.View)
+		for partition, records := range reading.View {
+			wantRecords(t, fmt.Sprintf("%s against a direct read of partition %d", name, partition), records, direct.View[partition])
+		}
+	}
+	wantRewritten(t, direct, readings[traffic.Franz])
+	wantPlantedFaultsCaught(t, history, readings[traffic.Franz].View)
+
+	records := map[checker.Outcome]int{}
+	for _, w := range history {
+		records[w.Outcome] += len(w.Records)
+	}
+	t.Logf("records: %d acknowledged, %d aborted, %d of unknown outcome", records[checker.Acknowledged], records[checker.Aborted], records[checker.Unknown])
+}
+
+func wantSound(t *testing.T, what string, history checker.History, view checker.View) {
+	t.Helper()
+	if violations := checker.Check(history, view); len(violations) > 0 {
+		t.Fatalf("%s: %d violations, first %v", what, len(violations), violations[:min(len(violations), 5)])
+	}
+}
+
+// wantRewritten goes by what franz-go received, not by kproxy's own count.
+func wantRewritten(t *testing.T, direct, proxied *traffic.Reading) {
+	t.Helper()
+	for _, rule := range faultRules {
+		if direct.Batches(rule.produce) == 0 {
+			t.Errorf("no batch was stored as %v", rule.produce)
+		}
+	}
+	wantEqual(t, "batches stored as the producers' gzip", direct.Batches(batch.Gzip), 0)
+	if proxied.Batches(faultFetchCodec) == 0 {
+		t.Errorf("no batch was delivered as %v", faultFetchCodec)
+	}
+	stored, delivered := direct.Batches(batch.Codecs...), proxied.Batches(batch.Codecs...)
+	t.Logf("batches: %d stored, %d delivered", stored, delivered)
+	if delivered >= stored {
+		t.Error("no batches were merged")
+	}
+}
+
+// wantPlantedFaultsCaught shows that this very history gives the checker enough to go on.
+func wantPlantedFaultsCaught(t *testing.T, history checker.History, view checker.View) {
+	t.Helper()
+	first := func(outcome checker.Outcome) checker.Sent {
+		i := slices.IndexFunc(history, func(w checker.Write) bool { return w.Outcome == outcome && w.Records[0].Offset != checker.NoOffset })
+		if i < 0 {
+			t.Fatalf("no write of outcome %d reached a log", outcome)
+		}
+		return history[i].Records[0]
+	}
+	victim, aborted := first(checker.Acknowledged), first(checker.Aborted)
+	p := victim.Partition
+	i := slices.IndexFunc(view[p], victim.Equal)
+
+	for kind, plant := range map[checker.Kind]func(checker.View){
+		checker.Lost:         func(v checker.View) { v[p] = slices.Delete(v[p], i, i+1) },
+		checker.Repeated:     func(v checker.View) { v[p] = slices.Insert(v[p], i, v[p][i]) },
+		checker.Reordered:    func(v checker.View) { v[p][i], v[p][i+1] = v[p][i+1], v[p][i] },
+		checker.Changed:      func(v checker.View) { v[p][i].Timestamp++ },
+		checker.Moved:        func(v checker.View) { v[p][i].Offset++ },
+		checker.AbortedShown: func(v checker.View) { v[aborted.Partition] = append(v[aborted.Partition], aborted.Record) },
+	} {
+		var planted checker.View
+		for _, records := range view {
+			planted = append(planted, slices.Clone(records))
+		}
+		plant(planted)
+		if !slices.ContainsFunc(checker.Check(history, planted), func(v checker.Violation) bool { return v.Kind == kind }) {
+			t.Errorf("the checker missed a record that was %s", kind)
+		}
+	}
+}

@@ -1,0 +1,154 @@
+// Package traffic keeps real producers and read_committed consumers busy on one
+// topic, through any faults, and notes what each was told and what each saw.
+package traffic
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"kproxy/e2e/internal/batch"
+	"kproxy/e2e/internal/checker"
+	"kproxy/e2e/internal/client"
+	"kproxy/e2e/internal/suite"
+)
+
+// Options say where the traffic goes. The seed decides what is in it.
+type Options struct {
+	Bootstrap  netip.AddrPort
+	Topic      string
+	Partitions int
+	Seed       uint64
+}
+
+// Traffic is a set of running clients.
+type Traffic struct {
+	t testing.TB
+	Options
+	java client.Client
+
+	// finishing lets producers end their writes. Ending ctx abandons them.
+	finishing            chan struct{}
+	ctx                  context.Context
+	producers, consumers sync.WaitGroup
+
+	mu       sync.Mutex
+	history  checker.History
+	readings map[string]*Reading
+	// progress counts each running client's acknowledged writes, or records read.
+	progress map[string]int
+}
+
+// Start starts the clients, which run until Finish. Producers send gzip, or do not compress.
+func Start(t testing.TB, options Options) *Traffic {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	tr := &Traffic{
+		t: t, Options: options, java: client.Java.Disposable(t),
+		finishing: make(chan struct{}), ctx: ctx,
+		readings: map[string]*Reading{}, progress: map[string]int{},
+	}
+	t.Cleanup(func() {
+		cancel()
+		tr.producers.Wait()
+		tr.consumers.Wait()
+	})
+	tr.startProducers()
+	tr.startConsumers()
+	return tr
+}
+
+// AwaitProgress waits until every producer has had more writes acknowledged, and every consumer has read more.
+func (tr *Traffic) AwaitProgress() {
+	tr.t.Helper()
+	// One could have been on its way already.
+	const more = 2
+	before := tr.snapshot()
+	suite.WaitFor(tr.t, func() error {
+		if tr.t.Failed() {
+			tr.t.FailNow()
+		}
+		for name, n := range tr.snapshot() {
+			if n < before[name]+more {
+				return fmt.Errorf("%s makes no progress", name)
+			}
+		}
+		return nil
+	})
+}
+
+func (tr *Traffic) snapshot() map[string]int {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	return maps.Clone(tr.progress)
+}
+
+func (tr *Traffic) advance(name string, n int) {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	tr.progress[name] += n
+}
+
+// Finish stops the producers and lets the consumers read to the end. It returns
+// all writes, and what each consumer read.
+func (tr *Traffic) Finish() (checker.History, map[string]*Reading) {
+	tr.t.Helper()
+	close(tr.finishing)
+	tr.await("producers", &tr.producers)
+	tr.writeLastRecords()
+	tr.await("consumers", &tr.consumers)
+	return tr.history, tr.readings
+}
+
+func (tr *Traffic) await(what string, group *sync.WaitGroup) {
+	tr.t.Helper()
+	done := make(chan struct{})
+	go func() { group.Wait(); close(done) }()
+	select {
+	case <-done:
+	case <-time.After(2 * suite.Patience):
+		tr.t.Fatalf("the %s did not finish", what)
+	}
+}
+
+// lastID labels a partition's last record. A read_committed consumer gets it
+// only once every transaction before it is decided.
+func lastID(partition int) string { return fmt.Sprint("last/", partition) }
+
+func (tr *Traffic) writeLastRecords() {
+	tr.t.Helper()
+	for partition := range tr.Partitions {
+		r := checker.Label(batch.Sample(1)[0], lastID(partition))
+		config := client.Config{Bootstrap: tr.Bootstrap, Topic: tr.Topic, Partition: int32(partition), Idempotent: true}
+		client.Franz.Produce(tr.t, config, []batch.Record{r})
+		r.Offset = checker.NoOffset
+		tr.history = append(tr.history,
+			checker.Write{Producer: "last", Outcome: checker.Acknowledged, Records: []checker.Sent{{Partition: config.Partition, Record: r}}})
+	}
+}
+
+// franz returns a client that is quick to try again, and slow to give up.
+func (tr *Traffic) franz(name string, options ...kgo.Opt) *kgo.Client {
+	c, err := kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(tr.Bootstrap.String()), kgo.ClientID(name), kgo.MetadataMinAge(100 * time.Millisecond),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.UnknownTopicRetries(-1),
+	}, options...)...)
+	if err != nil {
+		panic(err) // The options are fixed.
+	}
+	return c
+}
+
+// fail reports an error, unless it comes of the test's end.
+func (tr *Traffic) fail(name string, err error) {
+	if tr.ctx.Err() == nil {
+		tr.t.Errorf("%s: %v", name, err)
+	}
+}
