@@ -36,10 +36,20 @@ func command(t *testing.T, config string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, self, args...)
 	cmd.Dir = t.TempDir()
 	cmd.Env = append(os.Environ(), asKproxy+"=1", "GORACE=atexit_sleep_ms=0")
-	if err := os.WriteFile(filepath.Join(cmd.Dir, "k.yaml"), []byte(config), 0o600); err != nil {
+	writeFile(t, filepath.Join(cmd.Dir, "k.yaml"), config)
+	return cmd
+}
+
+func writeFile(t *testing.T, path, content string) {
+	t.Helper()
+	must(t, os.WriteFile(path, []byte(content), 0o600))
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
 		t.Fatal(err)
 	}
-	return cmd
 }
 
 func exitStatus(t *testing.T, err error) int {
@@ -55,6 +65,7 @@ func exitStatus(t *testing.T, err error) int {
 
 func TestCommands(t *testing.T) {
 	const valid = "upstream: {bootstrap: broker.invalid:9092}\n"
+	const noCertificate = valid + "listen: {tls: {enabled: true, cert_file: absent.pem, key_file: absent.key}}"
 	for _, tc := range []struct {
 		args, config   string
 		status         int
@@ -77,6 +88,8 @@ func TestCommands(t *testing.T) {
 		{args: "check --config k.yaml", config: valid + "rules:\n- produce: {codec: zstd}", stdout: "k.yaml: ok", stderr: "warning: k.yaml: rule 1 stores zstd, which outlives kproxy"},
 		{args: "check --config k.yaml", config: valid + "limts: {}", status: 2, stderr: `k.yaml:2: unknown key "limts"`},
 		{args: "check --config k.yaml", config: valid + "rules:\n- fetch:\n- fetch:", stdout: "k.yaml: ok", stderr: "warning: k.yaml:4: "},
+		{args: "check --config k.yaml", config: noCertificate, stdout: "k.yaml: ok", stderr: "warning: k.yaml: kproxy would not start here: open absent.pem"},
+		{args: "run --config k.yaml", config: noCertificate, status: 1, stderr: "open absent.pem: no such file"},
 		{args: "analyze --help", stdout: "--sample-mib N"},
 		{args: "analyze", status: 2, stderr: "give --upstream ADDR, --config FILE, or segment files"},
 		{args: "analyze --config k.yaml", status: 2, stderr: "give --topic T or --all-topics"},

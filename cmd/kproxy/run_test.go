@@ -37,26 +37,46 @@ type process struct {
 	addresses logLine
 }
 
-type logLine struct{ Msg, Listen, Admin string }
+type logLine struct{ Msg, Listen, Admin, Cause, Keys string }
 
-func startRun(t *testing.T, cluster *kfake.Cluster, moreConfig string) *process {
-	t.Helper()
-	cmd := command(t, fmt.Sprintf(`
-upstream: {bootstrap: %q}
+func baseConfig(cluster *kfake.Cluster) string {
+	return fmt.Sprintf(`upstream: {bootstrap: %q}
 listen: {address: "127.0.0.1:0"}
 admin: {address: "127.0.0.1:0"}
 log: {format: json}
-%s`, cluster.ListenAddrs()[0], moreConfig), "run", "--config", "k.yaml")
-	stderr, err := cmd.StderrPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	p := &process{t: t, cmd: cmd, log: bufio.NewScanner(stderr)}
+`, cluster.ListenAddrs()[0])
+}
+
+func startRun(t *testing.T, cluster *kfake.Cluster, moreConfig string) *process {
+	t.Helper()
+	return start(t, command(t, baseConfig(cluster)+moreConfig, "run", "--config", "k.yaml"))
+}
+
+// start needs a log in JSON.
+func start(t *testing.T, cmd *exec.Cmd) *process {
+	t.Helper()
+	p := launch(t, cmd)
 	p.addresses = p.awaitLog("listening")
 	return p
+}
+
+func launch(t *testing.T, cmd *exec.Cmd) *process {
+	t.Helper()
+	stderr, err := cmd.StderrPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it by then
+	return &process{t: t, cmd: cmd, log: bufio.NewScanner(stderr)}
+}
+
+func (p *process) awaitText(text string) {
+	p.t.Helper()
+	for p.log.Scan() {
+		if strings.Contains(p.log.Text(), text) {
+			return
+		}
+	}
+	p.t.Fatalf("the log ended without %q", text)
 }
 
 func (p *process) awaitLog(message string) logLine {

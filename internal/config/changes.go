@@ -13,7 +13,8 @@ func (c *Config) Reloaded(next *Config) (inForce *Config, needRestart []string) 
 	differs := func(i int) bool { return !reflect.DeepEqual(have[i].value.Interface(), want[i].value.Interface()) }
 
 	// The security keys were checked against each other, so they change as one.
-	holdSecurity := false
+	// Nor may a listener that is meant to move, but has not, be opened to all.
+	holdSecurity := c.Proxy.Listen != next.Proxy.Listen && c.verifiesClients() && !next.verifiesClients()
 	for i, k := range have {
 		holdSecurity = holdSecurity || k.applies == atStart && isSecurity(k.path) && differs(i)
 	}

@@ -58,7 +58,7 @@ func Dial(ctx context.Context, bootstrap []string, access Access) (*Cluster, err
 			c.access = access
 			return c, nil
 		}
-		causes = append(causes, fmt.Sprintf("%s: %v", address, access.explain(briefly(err))))
+		causes = append(causes, fmt.Sprintf("%s: %v", address, access.explainDial(briefly(err))))
 	}
 	return nil, fmt.Errorf("cannot reach Kafka at %s", strings.Join(causes, "; nor at "))
 }

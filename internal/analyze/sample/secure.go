@@ -45,6 +45,14 @@ func (a Access) explain(err error) error {
 	return err
 }
 
+// explainDial is explain for a first request, where a hang-up is rarely a fault.
+func (a Access) explainDial(err error) error {
+	if isHangUp(err) && !a.HasIdentities {
+		return fmt.Errorf("%w; the broker hung up, so check upstream.tls and upstream.sasl in the file for --config", err)
+	}
+	return a.explain(err)
+}
+
 // isHangUp reports whether a broker took the connection and then ended it,
 // with a TLS alert or without.
 func isHangUp(err error) bool {
