@@ -15,18 +15,36 @@ import (
 	"unicode/utf8"
 )
 
+// An output can be read while the limiter's timer may write.
+type output struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (o *output) Write(line []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.Write(line)
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.String()
+}
+
 // inBubble runs a test on a fake clock, with a fresh log.
-func inBubble(t *testing.T, o Options, test func(t *testing.T, l *Log, out *strings.Builder)) {
+func inBubble(t *testing.T, o Options, test func(t *testing.T, l *Log, out *output)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		var out strings.Builder
+		var out output
 		l := New(&out, o)
 		defer l.Flush()
 		test(t, l, &out)
 	})
 }
 
-func expectCount(t *testing.T, out *strings.Builder, text string, want int) {
+func expectCount(t *testing.T, out *output, text string, want int) {
 	t.Helper()
 	if got := strings.Count(out.String(), text); got != want {
 		t.Errorf("%q occurs %d times, want %d, in:\n%.3000s", text, got, want, out)
@@ -38,7 +56,7 @@ func letters(n int) string {
 }
 
 func TestSetReachesLoggersThatWereDerivedEarlier(t *testing.T) {
-	inBubble(t, Options{}, func(t *testing.T, l *Log, out *strings.Builder) {
+	inBubble(t, Options{}, func(t *testing.T, l *Log, out *output) {
 		parent := l.Limited().With("a", 1).WithGroup("g").With("b", 2)
 		log, _ := parent.With("c", 3), parent.With("sibling", 4)
 		log.Debug("hidden")
@@ -52,7 +70,7 @@ func TestSetReachesLoggersThatWereDerivedEarlier(t *testing.T) {
 }
 
 func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
-	inBubble(t, Options{Level: slog.LevelDebug}, func(t *testing.T, l *Log, out *strings.Builder) {
+	inBubble(t, Options{Level: slog.LevelDebug}, func(t *testing.T, l *Log, out *output) {
 		log := l.Limited()
 		for i := range 500 {
 			log.With("client", i).Warn("closed", "reason", "stall", "cause", fmt.Errorf("stalled after %d bytes", i))
@@ -80,7 +98,7 @@ func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
 }
 
 func TestInventedTextCannotGrowTheTableOrTheLog(t *testing.T) {
-	inBubble(t, Options{}, func(t *testing.T, l *Log, out *strings.Builder) {
+	inBubble(t, Options{}, func(t *testing.T, l *Log, out *output) {
 		const lines = 5000
 		log := l.Limited()
 		for i := range lines {
@@ -104,7 +122,7 @@ func TestClientTextStaysQuotedOnOneLine(t *testing.T) {
 	const text = "a\nlevel=ERROR msg=forged\r\x1b[2J\"\\\u2028\xff\x00"
 	for _, isJSON := range []bool{false, true} {
 		for _, text := range []string{text, strings.Repeat(text, 1000)} {
-			inBubble(t, Options{JSON: isJSON}, func(t *testing.T, l *Log, out *strings.Builder) {
+			inBubble(t, Options{JSON: isJSON}, func(t *testing.T, l *Log, out *output) {
 				for range burst + 1 {
 					l.Limited().With("client_id", text).Warn(text, "cause", errors.New(text), "topics", []string{text})
 				}
@@ -118,14 +136,14 @@ func TestClientTextStaysQuotedOnOneLine(t *testing.T) {
 			})
 		}
 	}
-	inBubble(t, Options{}, func(t *testing.T, l *Log, out *strings.Builder) {
+	inBubble(t, Options{}, func(t *testing.T, l *Log, out *output) {
 		l.Limited().Info("closed", "client_id", text)
 		expectCount(t, out, "client_id="+strconv.Quote(text), 1)
 	})
 }
 
 func TestLongValuesAreCutButNotAStack(t *testing.T) {
-	inBubble(t, Options{JSON: true}, func(t *testing.T, l *Log, out *strings.Builder) {
+	inBubble(t, Options{JSON: true}, func(t *testing.T, l *Log, out *output) {
 		long := "start" + strings.Repeat("é", 8<<10) + "end"
 		panicked := fmt.Errorf("%s\n%s", long, debug.Stack())
 		l.Limited().With("client_id", long).Error("panic", "cause", errors.New(long), "stack", long, "error", panicked)
@@ -145,7 +163,7 @@ func TestLongValuesAreCutButNotAStack(t *testing.T) {
 }
 
 func TestLinesSurviveAChangeOfFormat(t *testing.T) {
-	inBubble(t, Options{}, func(t *testing.T, l *Log, out *strings.Builder) {
+	inBubble(t, Options{}, func(t *testing.T, l *Log, out *output) {
 		var wg sync.WaitGroup
 		for range 4 {
 			wg.Go(func() {
