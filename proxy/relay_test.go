@@ -36,7 +36,9 @@ func TestOriginalBytesPassWhenNothingChanges(t *testing.T) {
 		r.untouched(c, kmsg.Produce)
 	}
 	for version := int16(4); version <= 18; version++ {
-		c.Do(brokertest.Fetch(version, 0, 0))
+		req := brokertest.Fetch(version, 0, 0)
+		req.MaxBytes = 1 << 20 // or kproxy would lower it
+		c.Do(req)
 		r.untouched(c, kmsg.Fetch)
 	}
 }
