@@ -20,11 +20,17 @@ const (
 	followInterval = 10 * time.Second
 	// softPercent leaves room for what Go does not count, such as socket buffers.
 	softPercent = 90
+	// gcPercent is half of Go's. The heap is nearly all buffers, which cost a
+	// collection nothing, so letting it double would buy little.
+	gcPercent = 50
 )
 
 // Start sets Go's soft memory limit, and looks after memory until ctx ends.
 // budget is limits.memory.
 func Start(ctx context.Context, budget int64, log *slog.Logger) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	f := follower{budget: budget, log: log, read: cgroup.FromCgroup, set: debug.SetMemoryLimit}
 	f.start(ctx)
 	go newReleaser(goHeap{}).run(ctx)
