@@ -52,6 +52,10 @@ func (p *Proxy) greet(tcp *net.TCPConn) (arrival, error) {
 }
 
 func whyNoHandshake(err error) string {
+	if refused, ok := errors.AsType[*tls.CertificateVerificationError](err); ok && len(refused.UnverifiedCertificates) > 0 {
+		cert := refused.UnverifiedCertificates[0]
+		return fmt.Sprintf("; the client shows %q from %q; see listen.tls.client_ca_file", cert.Subject, cert.Issuer)
+	}
 	record, ok := errors.AsType[tls.RecordHeaderError](err)
 	if !ok || record.Conn == nil { // which is set if the very first bytes were not TLS
 		return ""

@@ -163,10 +163,10 @@ func TestEachClientReachesTheBrokerAsItsOwnIdentity(t *testing.T) {
 	}
 
 	for cause, cert := range map[string]*certtest.Cert{
-		`CN=mallory`:            p.ca.Issue("mallory"),
-		"subject is empty":      p.ca.Sign(&x509.Certificate{DNSNames: []string{"alice"}}),
-		"unknown authority":     certtest.NewCA(t).Issue("alice"),
-		"provide a certificate": nil,
+		`CN=mallory`:       p.ca.Issue("mallory"),
+		"subject is empty": p.ca.Sign(&x509.Certificate{DNSNames: []string{"alice"}}),
+		`unknown authority; the client shows \"CN=alice`: certtest.NewCA(t).Issue("alice"),
+		"provide a certificate":                          nil,
 	} {
 		expectRefused(t, r.dialAs(p.client(cert)))
 		r.awaitLog("level=WARN", "reason=tls", cause)
