@@ -90,7 +90,7 @@ func TestReadersThatStopAreClosedOnceOthersNeedTheirMemory(t *testing.T) {
 	}
 
 	for range 20 {
-		kafka.Dial(t, proxy.Broker(1)).Send(fetch)
+		kafka.Dial(t, proxy.Addr).Send(fetch)
 	}
 	proxy.AwaitLog(t, "stalled", "reply unread")
 	b.catchUp(t, proxy, 1)

@@ -49,7 +49,7 @@ func TestMemoryIsBoundedAndGivenBackWhenOldConsumersCatchUpOnZstd(t *testing.T) 
 
 	var oddReaders []*kafka.Conn
 	for range 20 {
-		conn := kafka.Dial(t, proxy.Broker(1))
+		conn := kafka.Dial(t, proxy.Addr)
 		conn.Send(kafka.FetchRequest(3, odd, 0))
 		oddReaders = append(oddReaders, conn)
 	}
@@ -78,7 +78,7 @@ func TestDecompressionBombsAreRefusedWithinTheBudget(t *testing.T) {
 
 	var producers, consumers []*kafka.Conn
 	for range 8 {
-		producer, consumer := kafka.Dial(t, proxy.Broker(1)), kafka.Dial(t, proxy.Broker(1))
+		producer, consumer := kafka.Dial(t, proxy.Addr), kafka.Dial(t, proxy.Addr)
 		producer.Send(kafka.ProduceRequest(2, empty, bomb))
 		consumer.Send(kafka.FetchRequest(3, stored, 0))
 		producers, consumers = append(producers, producer), append(consumers, consumer)
