@@ -48,7 +48,7 @@ var replicatedSettings = map[string]string{
 	"transaction.state.log.replication.factor": "3",
 	"transaction.state.log.min.isr":            "2",
 	// A killed broker soon loses its partitions, and gets them back to lose them again.
-	"broker.session.timeout.ms":               "5000",
+	"broker.session.timeout.ms":               "8000",
 	"auto.leader.rebalance.enable":            "true",
 	"leader.imbalance.check.interval.seconds": "1",
 }

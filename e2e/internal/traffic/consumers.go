@@ -58,13 +58,11 @@ func (tr *Traffic) newReading() *Reading {
 	return &Reading{View: make(checker.View, tr.Partitions), batches: map[batch.Codec]int{}}
 }
 
-func (tr *Traffic) startConsumers() {
-	franz, java := tr.newReading(), tr.newReading()
-	tr.readings[Franz], tr.readings[Java] = franz, java
-	tr.advance(Franz, 0)
-	tr.advance(Java, 0)
-	tr.consumers.Go(func() { tr.readWithFranz(tr.ctx, Franz, tr.Bootstrap, franz) })
-	tr.consumers.Go(func() { tr.readWithJava(java) })
+func (tr *Traffic) startConsumer(name string, read func(*Reading)) {
+	reading := tr.newReading()
+	tr.readings[name] = reading
+	tr.advance(name, 0)
+	tr.consumers.Go(func() { read(reading) })
 }
 
 // ReadFrom reads the whole topic again by another way. It is for after Finish.

@@ -22,20 +22,16 @@ type producer struct {
 	sent int
 }
 
-func (tr *Traffic) startProducers() {
-	for i, kind := range []struct {
-		name string
-		run  func(*producer)
-	}{
-		{"franz-idempotent-none", func(p *producer) { p.idempotent(kgo.NoCompression()) }},
-		{"franz-idempotent-gzip", func(p *producer) { p.idempotent(kgo.GzipCompression()) }},
-		{"franz-transactional", func(p *producer) { p.transactional(p.franzTransactions) }},
-		{"java-transactional", func(p *producer) { p.transactional(p.javaTransactions) }},
-	} {
-		p := &producer{Traffic: tr, name: kind.name, rng: rand.New(rand.NewPCG(tr.Seed, uint64(i)))}
-		tr.advance(p.name, 0)
-		tr.producers.Go(func() { kind.run(p) })
-	}
+func (tr *Traffic) startFranzProducers() {
+	tr.startProducer("franz-idempotent-none", func(p *producer) { p.idempotent(kgo.NoCompression()) })
+	tr.startProducer("franz-idempotent-gzip", func(p *producer) { p.idempotent(kgo.GzipCompression()) })
+	tr.startProducer("franz-transactional", func(p *producer) { p.transactional(p.franzTransactions) })
+}
+
+func (tr *Traffic) startProducer(name string, run func(*producer)) {
+	p := &producer{Traffic: tr, name: name, rng: rand.New(rand.NewPCG(tr.Seed, uint64(len(tr.snapshot()))))}
+	tr.advance(name, 0)
+	tr.producers.Go(func() { run(p) })
 }
 
 // pace leaves the machine to the brokers, and reports whether to write more.

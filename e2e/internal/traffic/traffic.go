@@ -59,8 +59,12 @@ func Start(t testing.TB, options Options) *Traffic {
 		tr.producers.Wait()
 		tr.consumers.Wait()
 	})
-	tr.startProducers()
-	tr.startConsumers()
+	tr.startFranzProducers()
+	tr.startConsumer(Franz, func(r *Reading) { tr.readWithFranz(ctx, Franz, tr.Bootstrap, r) })
+	// Java's first call has to wait for its JVM, so it must not also wait for a coordinator to be made.
+	tr.AwaitProgress()
+	tr.startProducer("java-transactional", func(p *producer) { p.transactional(p.javaTransactions) })
+	tr.startConsumer(Java, tr.readWithJava)
 	return tr
 }
 
