@@ -30,7 +30,7 @@ public final class Driver {
 
     record Config(String bootstrap, String clientId, String topic, int partition, String codec, boolean idempotent,
             String transactionalId, boolean readCommitted, String group, String groupProtocol,
-            String host, boolean noAcks, Tls tls, Login login) {}
+            String host, boolean bootstrapOnce, boolean noAcks, Tls tls, Login login) {}
 
     record Tls(String ca, String cert, String key, String both) {}
 
@@ -81,6 +81,9 @@ public final class Driver {
                 config.host() == null ? config.bootstrap() : config.bootstrap().replaceFirst("[^:]*", config.host()));
         properties.put("client.id", config.clientId());
         properties.put("metric.reporters", ""); // JMX refuses two clients with one id.
+        if (config.bootstrapOnce()) {
+            properties.put("metadata.recovery.strategy", "none");
+        }
         properties.put("security.protocol",
                 (config.login() == null ? "" : "SASL_") + (config.tls() == null ? "PLAINTEXT" : "SSL"));
         if (config.tls() != null) {

@@ -47,6 +47,8 @@ type Config struct {
 
 	// Host is a name under Domain that stands for Bootstrap's address. Only Java and franz-go take it.
 	Host string `json:"host,omitempty"`
+	// BootstrapOnce keeps Java from forgetting the brokers when none answers. The others never do.
+	BootstrapOnce bool `json:"bootstrapOnce,omitempty"`
 	// NoAcks produces with acks=0. Only Java and the Python drivers take it.
 	NoAcks bool `json:"noAcks,omitempty"`
 	// TLS is taken by those, by franz-go and by old sarama.
