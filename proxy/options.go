@@ -146,5 +146,6 @@ func (l Limits) PeakMemory() int64 {
 	// converted, compressed and finished.
 	overdraft := 3*int64(l.MaxFrameBytes) + int64(runtime.GOMAXPROCS(0))*4*int64(l.MaxDecompressedBytes)
 	connection := int64(2 * (windowBytes + budget.Allowance))
-	return l.Memory + 2*overdraft + int64(l.MaxConnections)*connection
+	idle := l.Memory / 2
+	return l.Memory + idle + 2*overdraft + int64(l.MaxConnections)*connection
 }

@@ -9,6 +9,7 @@ package budget
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,7 @@ const Allowance = 40 << 10
 // Account is a memory limit that leases share.
 type Account struct {
 	limit  int64
+	idle   shelf
 	opened atomic.Uint64 // leases so far, which orders them by age
 
 	mu      sync.Mutex
@@ -40,8 +42,11 @@ type waiter struct {
 	granted chan struct{}
 }
 
-// NewAccount returns an account of limit bytes.
-func NewAccount(limit int64) *Account { return &Account{limit: limit} }
+// NewAccount returns an account of limit bytes. Large buffers of half as many
+// more may idle beside it, for a second or two.
+func NewAccount(limit int64) *Account {
+	return &Account{limit: limit, idle: shelf{limit: int(min(limit/2, math.MaxInt32))}}
+}
 
 // Usage returns the bytes in use, and the sum of all finished waits for them.
 func (a *Account) Usage() (used int64, waited time.Duration) {

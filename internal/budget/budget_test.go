@@ -137,7 +137,7 @@ func TestKeepAndFreeTakeBackTheRightBuffers(t *testing.T) {
 
 func TestEverySizeHasAPoolOfItsOwnAndWastesLittle(t *testing.T) {
 	sizes := map[*sync.Pool]int{}
-	for n := 0; n < 2<<largestPooledBits; n += 1 + n/100 {
+	for n := 0; n < 2*largestShelved; n += 1 + n/100 {
 		size := roundUp(n)
 		if size < n || size > max(smallest, n+n/4) {
 			t.Fatalf("%d bytes get %d", n, size)

@@ -31,7 +31,7 @@ func (l *Lease) Alloc(n int) ([]byte, error) {
 	if err := l.Charge(size); err != nil {
 		return nil, err
 	}
-	buf := getBuffer(size)
+	buf := l.account.idle.get(size)
 	l.account.mu.Lock()
 	defer l.account.mu.Unlock()
 	l.buffers = append(l.buffers, buf)
@@ -50,7 +50,7 @@ func (l *Lease) Free(buf []byte) {
 		if sameStart(*b, buf) {
 			l.buffers = slices.Delete(l.buffers, i, i+1)
 			a.add(l, -int64(cap(*b)))
-			putBuffer(b)
+			a.idle.put(b)
 			a.dispatch()
 			return
 		}
@@ -66,7 +66,7 @@ func (l *Lease) Keep(buf []byte) {
 		if sameStart(*b, buf) {
 			return false
 		}
-		putBuffer(b)
+		a.idle.put(b)
 		return true
 	})
 	a.add(l, int64(cap(buf))-l.held)
