@@ -26,7 +26,8 @@ soak:
 FUZZ ?= Fuzz
 FUZZ_TIME ?= 5m
 fuzz:
-	@go test -list '^Fuzz' ./... | awk '/^Fuzz/ {t[n++] = $$1} /^ok/ {while (n) print $$2, t[--n]}' | grep -E '$(FUZZ)' | \
+	@targets=$$(go test -list '^Fuzz' ./...) || { echo "$$targets"; exit 1; }; \
+	echo "$$targets" | awk '/^Fuzz/ {t[n++] = $$1} /^ok/ {while (n) print $$2, t[--n]}' | grep -E '$(FUZZ)' | \
 	{ status=1; while read -r package target; do \
 		echo "== $$package $$target"; status=0; \
 		go test "$$package" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 0 $(FUZZ_FLAGS) || exit 1; \

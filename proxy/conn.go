@@ -46,8 +46,7 @@ type conn struct {
 	uncountedTokens atomic.Bool
 
 	// draining means that no request that needs a reply is taken any more.
-	draining  atomic.Bool
-	dismissed sync.Once
+	draining atomic.Bool
 
 	// These belong to the request goroutine.
 	header wire.Header

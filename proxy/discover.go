@@ -42,7 +42,7 @@ func (r *router) discover(listed bool) {
 				r.proxy.log.Error("clients cannot be served", "error", err)
 			}
 		case errors.Is(err, upstream.ErrTLS), upstream.IsAlert(err), errors.Is(err, upstream.ErrLogin):
-			retry = min(2*retry, refreshEvery)
+			retry, lost = min(2*retry, refreshEvery), nil
 			if reported == "" {
 				reported = err.Error()
 				r.proxy.log.Error("clients cannot be served", "error", err)

@@ -1,14 +1,14 @@
 package proxy
 
-import "kproxy/metrics"
-
-// A drain tells a client to go elsewhere, and loses nothing that it has sent:
+// A drain tells a client to go elsewhere:
 //
 //  1. Requests that had reached this host are handled as ever.
 //  2. Once their replies are delivered, the client gets a half-close.
 //  3. Later requests that need a reply are dropped unsent, for the client to
 //     repeat. Writes with acks=0, which it cannot repeat, are forwarded until
 //     it hangs up.
+//
+// Only a client that writes on until its time is up can lose any.
 
 // tlsReadAhead is more than crypto/tls takes from a socket before it is asked to.
 const tlsReadAhead = 128 << 10
@@ -51,9 +51,8 @@ func (c *conn) hasInput() bool {
 // dismissIfDrained is step 2. Both goroutines call it, since either may be the last.
 func (c *conn) dismissIfDrained() {
 	if c.draining.Load() && c.inFlight.Load() == 0 {
-		c.dismissed.Do(func() {
-			c.ended(metrics.Client, errStopping)
-			c.client.closeWrite()
-		})
+		// Not in TLS: its notice is data, and a client that closes with data unread, as
+		// one with acks=0 may, has its own unsent writes thrown away by its kernel.
+		_ = c.client.tcp.CloseWrite() // it fails if it has been done, or is too late
 	}
 }

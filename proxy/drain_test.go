@@ -43,6 +43,7 @@ func TestShutdownDeliversWhatIsDueAndForwardsOnlyWhatCannotBeRepeated(t *testing
 	writes := r.broker.Requests(kmsg.Produce)
 	equal(t, "writes forwarded", len(writes), 2)
 	sameBytes(t, "the last one", writes[1].Frame, busy.Sent)
+	equal(t, "batches counted", r.metric("batches_total", "peer=broker"), 2)
 	equal(t, "fetches forwarded", len(r.broker.Requests(kmsg.Fetch)), 0)
 	r.awaitClosed(2, "shutdown")
 }
@@ -151,6 +152,36 @@ func TestShutdownFinishesReadingARequestThatHasBegun(t *testing.T) {
 		c.Close()
 		equal(t, "Shutdown", <-done, nil)
 	})
+}
+
+func TestShutdownLosesNoWriteOfAProducerThatNeverReads(t *testing.T) {
+	t.Parallel()
+	plainAndTLS(t, func(t *testing.T, r *rig) {
+		const writes = 2000 // enough for some to be unsent when it closes
+		c := r.dial()
+		c.Do(ping())
+		done := r.shutDown(t.Context())
+		r.awaitRefusing()
+		frame := c.Encode(brokertest.OneWay(9, text(codec.None, 0, 50)))
+		for range writes {
+			c.SendRaw(frame)
+		}
+		c.Close()
+		equal(t, "Shutdown", <-done, nil)
+		equal(t, "writes forwarded", len(r.broker.Requests(kmsg.Produce)), writes)
+	})
+}
+
+func TestAFaultDuringADrainIsStillReported(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{})
+	c := r.dial()
+	c.Do(ping())
+	done := r.shutDown(t.Context())
+	c.ExpectClosed()
+	c.SendRaw([]byte("GET /"))
+	equal(t, "Shutdown", <-done, nil)
+	r.awaitClosed(1, "bad_request")
 }
 
 // awaitRefusing waits until Shutdown has begun.

@@ -76,6 +76,9 @@ func recovering(f func() error) (err error) {
 // rest are its echoes. reading is the peer that the caller reads from.
 func (c *conn) ended(reading metrics.Peer, err error) {
 	reason, level := classify(reading, err)
+	if reason == closedByClient && c.draining.Load() {
+		reason = closedShutdown // it did as it was told
+	}
 	if !c.reason.CompareAndSwap(nil, &reason) {
 		return
 	}

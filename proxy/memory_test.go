@@ -100,7 +100,7 @@ func TestAnUnreadReplyIsClosedOnlyOnceOthersWaitForMemory(t *testing.T) {
 // does not read can leave its own next request holding the overdraft ticket.
 func TestAnUnreadReplyCannotHoldUpOtherClientsRequests(t *testing.T) {
 	t.Parallel()
-	for name, key := range map[string]kmsg.Key{"streamed": kmsg.SyncGroup, "decoded": kmsg.Metadata} {
+	for name, key := range map[string]kmsg.Key{"streamed": kmsg.SyncGroup, "decoded": kmsg.FindCoordinator} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			o := producing(to(codec.None))
@@ -112,8 +112,10 @@ func TestAnUnreadReplyCannotHoldUpOtherClientsRequests(t *testing.T) {
 			})
 			r.broker.Hold(kmsg.Heartbeat) // it stops reading whatever the sizes of the socket buffers
 			grows := batchtest.V2(codec.Zstd, []batchtest.Record{{Value: make([]byte, overSocketBuffers)}})
-			r.dial().Send(brokertest.Empty(key, 0), ping(), brokertest.Produce(9, grows))
-			r.await(1, "rewrite_duration_seconds")
+			c := r.dial()
+			c.Do(brokertest.Produce(9, text(codec.None, 0, 1))) // or kproxy would wait to see it admitted
+			c.Send(brokertest.Empty(key, 0), ping(), brokertest.Produce(9, grows))
+			r.await(2, "rewrite_duration_seconds")
 
 			equal(t, "offset", produce(r.dial(), brokertest.Produce(9, text(codec.Zstd, 0, 1000)))[0].BaseOffset, brokertest.BaseOffset)
 			r.awaitLog("level=WARN", "reason=stalled", "unread")

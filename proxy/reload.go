@@ -18,14 +18,15 @@ const credentialsPeriod = time.Second
 // ignores its other fields. No connection is dropped: rules apply from each
 // one's next request, and certificates to new ones. On error nothing changes.
 //
-// Security may name other files, but cannot switch TLS or SASL on or off, nor
-// change the login's mechanism or user.
+// Security may name other files and identities. But it cannot switch TLS, client
+// certificates, identities or a shared identity on or off, nor change the login's
+// mechanism or user: clients were let in on the old terms.
 func (p *Proxy) Reload(o Options) error {
 	p.reloading.Lock()
 	defer p.reloading.Unlock()
 	if running := p.credentials.Load().Options(); !reflect.DeepEqual(running, o.Security) {
-		if !sameProtocols(running, o.Security) {
-			return errors.New("switching TLS or SASL, or changing who logs in, needs a restart")
+		if !running.SameAccess(o.Security) {
+			return errors.New("a change in how clients are let in, or in whom they act as, needs a restart")
 		}
 		store, err := credentials.Load(o.Security)
 		if err != nil {
@@ -36,13 +37,6 @@ func (p *Proxy) Reload(o Options) error {
 	p.refreshCredentials()
 	p.applyRules(o)
 	return nil
-}
-
-func sameProtocols(a, b Security) bool {
-	if (a.Listen == nil) != (b.Listen == nil) || (a.Upstream == nil) != (b.Upstream == nil) || (a.SASL == nil) != (b.SASL == nil) {
-		return false
-	}
-	return a.SASL == nil || a.SASL.Mechanism == b.SASL.Mechanism && a.SASL.Username == b.SASL.Username
 }
 
 func (p *Proxy) applyRules(o Options) {

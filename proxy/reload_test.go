@@ -68,8 +68,9 @@ func TestAFailedReloadChangesNothing(t *testing.T) {
 	p := newPKI(t)
 	r := p.start(proxy.Options{})
 	for cause, security := range map[string]proxy.Security{
-		"needs a restart": {Listen: p.security.Listen},
-		"no such file":    {Listen: p.security.Listen, Upstream: &proxy.UpstreamTLS{CAFile: p.ca.CertFile + ".missing"}},
+		"needs a restart":  {Listen: p.security.Listen},
+		"whom they act as": {Listen: p.security.Listen, Upstream: &proxy.UpstreamTLS{CertFile: p.ca.CertFile, KeyFile: p.ca.KeyFile}},
+		"no such file":     {Listen: p.security.Listen, Upstream: &proxy.UpstreamTLS{CAFile: p.ca.CertFile + ".missing"}},
 	} {
 		o := producing(to(codec.Zstd))
 		o.Security = security

@@ -204,6 +204,8 @@ func (c *conn) Answer(reply exchange.Frame) error {
 	return c.writeReply(reply)
 }
 
+func (c *conn) Draining() bool { return c.draining.Load() }
+
 func (c *conn) BrokerVersions() (compat.Versions, error) { return c.link.Versions(c.ctx) }
 
 func (c *conn) LearnVersions(v compat.Versions) { c.link.LearnVersions(v) }

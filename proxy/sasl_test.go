@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"kproxy/codec"
 	"kproxy/internal/brokertest"
 	"kproxy/proxy"
 )
@@ -119,5 +120,17 @@ func TestALargeRequestIsNotReadUntilTheBrokerServesItsConnection(t *testing.T) {
 	r.awaitLog("level=WARN", "Produce v9", "may want a login")
 	if read := r.metric("network_bytes_total", "peer=client", "flow=received") - before; read > 512<<10 {
 		t.Errorf("kproxy read %d bytes from a stranger", read)
+	}
+}
+
+func TestNoCodecRunsForAConnectionThatTheBrokerDoesNotServe(t *testing.T) {
+	t.Parallel()
+	for version, o := range map[int16]proxy.Options{2: {}, 9: producing(to(codec.Zstd))} {
+		r := start(t, o)
+		r.broker.Handle(kmsg.Metadata, func(req *brokertest.Request) { req.Conn.Close() })
+		c := r.dial()
+		c.Send(brokertest.Produce(version, textFor(version, codec.Gzip)))
+		c.ExpectClosed()
+		equal(t, "bytes through codecs", r.metric("codec_raw_bytes_total"), 0)
 	}
 }

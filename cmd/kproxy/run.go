@@ -143,8 +143,7 @@ func drain(p *proxy.Proxy, timing config.Shutdown, log *slog.Logger) error {
 	defer cancel()
 	err := p.Shutdown(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
-		// Clients retry what was not answered, so this is still an orderly end.
-		log.Warn("shutdown.drain is over; closed the remaining connections")
+		log.Warn("shutdown.drain is over; closed the remaining connections, whose clients repeat what was not answered, but not writes with acks=0")
 		return nil
 	}
 	return err

@@ -12,12 +12,10 @@ func (c *Config) Reloaded(next *Config) (inForce *Config, needRestart []string) 
 	have, want := inForce.keys(), next.keys()
 	differs := func(i int) bool { return !reflect.DeepEqual(have[i].value.Interface(), want[i].value.Interface()) }
 
-	// The security keys were checked against each other, so they change as one.
-	// Nor may a listener that is meant to move, but has not, be opened to all.
-	holdSecurity := c.Proxy.Listen != next.Proxy.Listen && c.verifiesClients() && !next.verifiesClients()
-	for i, k := range have {
-		holdSecurity = holdSecurity || k.applies == atStart && isSecurity(k.path) && differs(i)
-	}
+	// The security keys were checked against each other and against the addresses,
+	// so they change as one, and not for a listener or a cluster that has yet to move.
+	holdSecurity := !c.Proxy.Security.SameAccess(next.Proxy.Security) ||
+		c.Proxy.Listen != next.Proxy.Listen || !slices.Equal(c.Proxy.Bootstrap, next.Proxy.Bootstrap)
 	for i, k := range have {
 		switch {
 		case !differs(i):

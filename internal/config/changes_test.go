@@ -30,6 +30,8 @@ func TestSecurityReloadsWholeOrNotAtAll(t *testing.T) {
 		{withLogin, "upstream.sasl.username listen.tls.key_file", []string{"app", "other", "own.key", "new.key"}},
 		{withLogin, "upstream.tls.ca_file upstream.sasl.mechanism", []string{"512", "256", "ca.pem", "new.pem"}},
 		{withLogin, "listen.address listen.tls.client_ca_file", []string{", client_ca_file: clients.pem}", "}\n  address: 127.0.0.1:1"}},
+		{withLogin, "listen.tls.client_ca_file", []string{", client_ca_file: clients.pem}", "}"}},
+		{withLogin, "upstream.bootstrap upstream.sasl.password_file", []string{"[a:1", "[c:1", ": password", ": other"}},
 		{withLogin, "upstream.tls.enabled", []string{"true, ca_file", "false, ca_file"}},
 	} {
 		running, next := mustParse(t, tc.running), mustParse(t, strings.NewReplacer(tc.edits...).Replace(tc.running))

@@ -63,6 +63,25 @@ const (
 // which leaves kproxy with none.
 func (o Options) HasIdentities() bool { return o.Upstream != nil && len(o.Upstream.Identities) > 0 }
 
+// SameAccess reports whether the two let in the same kind of client, as the same
+// kind of principal. Only then can one replace the other under open connections.
+func (o Options) SameAccess(other Options) bool { return o.access() == other.access() }
+
+type access struct {
+	listenTLS, clientCerts, upstreamTLS, sharedCert, identities bool
+	mechanism, username                                         string
+}
+
+func (o Options) access() access {
+	a := access{listenTLS: o.Listen != nil, upstreamTLS: o.Upstream != nil, identities: o.HasIdentities()}
+	a.clientCerts = a.listenTLS && o.Listen.ClientCAFile != ""
+	a.sharedCert = a.upstreamTLS && o.Upstream.CertFile != ""
+	if o.SASL != nil {
+		a.mechanism, a.username = o.SASL.Mechanism, o.SASL.Username
+	}
+	return a
+}
+
 func (o Options) check() error {
 	if s := o.SASL; s != nil && s.Mechanism != Plain && s.Mechanism != ScramSHA256 && s.Mechanism != ScramSHA512 {
 		return fmt.Errorf("kproxy cannot log in with the SASL mechanism %q", s.Mechanism)

@@ -108,6 +108,7 @@ func (s *script) Answer(reply Frame) error {
 
 func (s *script) AskElsewhere(string, kmsg.Request, kmsg.Response) error { return io.EOF }
 
+func (s *script) Draining() bool                           { return false }
 func (s *script) Sleep(time.Duration) error                { return nil }
 func (s *script) StreamTokensUntilRequest() error          { return nil }
 func (s *script) StreamToken() error                       { return nil }

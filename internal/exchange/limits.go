@@ -49,16 +49,23 @@ func tooLarge(h wire.Header, limit int, where string) error {
 }
 
 // mayRead decides whether the current request may take up memory.
-//
-// kproxy cannot see whether a listener wants a login, nor, for most mechanisms,
-// when one is complete. So before a connection's first large request it asks the
-// broker something harmless. A broker that is not satisfied hangs up, as it
-// would have on that request.
 func (x *exchange) mayRead() error {
 	switch h := x.header; {
 	case h.Key != kmsg.Produce && h.Size > maxDecodedWithoutRecords:
 		return tooLarge(h, maxDecodedWithoutRecords, "without records")
-	case h.Size <= maxBeforeLogin, x.admitted:
+	case h.Size > maxBeforeLogin:
+		return x.awaitAdmission()
+	}
+	return nil
+}
+
+// awaitAdmission comes before kproxy spends much on a connection.
+//
+// kproxy cannot see whether a listener wants a login, nor, for most mechanisms,
+// when one is complete. So it asks the broker something harmless, once. A broker
+// that is not satisfied hangs up, as it would have on the client's request.
+func (x *exchange) awaitAdmission() error {
+	if x.admitted {
 		return nil
 	}
 	versions, err := x.brokerVersions()

@@ -34,12 +34,20 @@ func (x *exchange) produce() error {
 	if err != nil {
 		return err
 	}
+	if version != x.header.Version || x.rules.ChangesProduce() { // even a small batch may then take much
+		if err := x.awaitAdmission(); err != nil {
+			return err
+		}
+	}
 	req := kmsg.NewPtrProduceRequest()
 	in, err := x.read(req)
 	if err != nil {
 		return err
 	}
 	defer in.Lease.Release()
+	if req.Acks != 0 && x.relay.Draining() {
+		return ErrDraining // before any work is done, or counted
+	}
 	start := arrived(in.Frame)
 	if req.Version >= compat.TopicIDs && x.rules.ProduceNamesTopics() {
 		if err := resolve(x, in, req.Topics, func(t kmsg.ProduceRequestTopic) topicID { return t.TopicID }); err != nil {

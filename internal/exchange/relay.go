@@ -45,6 +45,8 @@ type Relay interface {
 	// AskElsewhere makes a round trip to another broker, on a connection that has
 	// this client's identity, but not the SASL login that it may have made itself.
 	AskElsewhere(address string, req kmsg.Request, resp kmsg.Response) error
+	// Draining reports whether requests that need a reply get ErrDraining.
+	Draining() bool
 	// Sleep waits, unless the connection ends first.
 	Sleep(time.Duration) error
 	// Answer replies to the current request. It is exclusive.

@@ -63,6 +63,11 @@ func (l List) UsesAuto() bool {
 	})
 }
 
+// ChangesProduce reports whether any rule may rewrite what is produced.
+func (l List) ChangesProduce() bool {
+	return slices.ContainsFunc(l, func(r Rule) bool { return r.Produce != nil && *r.Produce != rewrite.Target{} })
+}
+
 // ChangesFetch reports whether any rule may rewrite what is fetched.
 func (l List) ChangesFetch() bool {
 	return slices.ContainsFunc(l, func(r Rule) bool {
