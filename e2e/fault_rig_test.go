@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"kproxy/e2e/internal/batch"
+	"kproxy/e2e/internal/client"
 	"kproxy/e2e/internal/kafka"
 	"kproxy/e2e/internal/kproxy"
 	"kproxy/e2e/internal/links"
@@ -61,6 +62,7 @@ func startFaultRig(t *testing.T, defaultSeed uint64) *faultRig {
 	}
 	fmt.Printf("%s: KPROXY_FAULT_SEED=%d\n", t.Name(), seed) // t.Log would lose it in a timeout.
 	r := &faultRig{t: t, rng: rand.New(rand.NewPCG(seed, seed)), frontHost: loopback.Host(t, 2)}
+	java := client.Java.Disposable(t) // Its JVM starts while the brokers do.
 
 	advertised, firstPort := map[int32]netip.AddrPort{}, loopback.Reserve(t)
 	for id := int32(1); id <= 3; id++ {
@@ -82,7 +84,9 @@ func startFaultRig(t *testing.T, defaultSeed uint64) *faultRig {
 	}
 	r.front = links.Start(t, front)
 
-	r.traffic = traffic.Start(t, traffic.Options{Bootstrap: inFront(r.proxy.Addr), Topic: r.partitions[0].Topic, Partitions: len(r.partitions), Seed: seed})
+	r.traffic = traffic.Start(t, traffic.Options{
+		Bootstrap: inFront(r.proxy.Addr), Topic: r.partitions[0].Topic, Partitions: len(r.partitions), Seed: seed, Java: java,
+	})
 	r.traffic.AwaitProgress()
 	return r
 }

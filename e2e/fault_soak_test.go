@@ -22,7 +22,7 @@ func TestSoakLeavesNothingBehind(t *testing.T) {
 	}
 	r := startFaultRig(t, rand.Uint64())
 	start := time.Now()
-	for time.Since(start) < length/3 {
+	for time.Since(start) < length/4 {
 		r.inflict(append(r.fatalFaults(), r.survivableFaults()...))
 	}
 
@@ -31,7 +31,7 @@ func TestSoakLeavesNothingBehind(t *testing.T) {
 	r.restartProxy(syscall.SIGTERM, 0)
 	born, before, idleRSS := time.Now(), r.idleHoldings(), r.proxy.RSS(t)
 	r.front.Set(t)
-	for time.Since(born) < length*2/3 {
+	for time.Since(start) < length || time.Since(born) < length/2 {
 		r.inflict(r.survivableFaults())
 	}
 	r.judgeRecords()

@@ -95,7 +95,7 @@ func (tr *Traffic) readWithJava(reading *Reading) {
 	var consumers []client.Consumer
 	for partition := range int32(tr.Partitions) {
 		consumers = append(consumers,
-			tr.java.Consumer(tr.t, client.Config{Bootstrap: tr.Bootstrap, Topic: tr.Topic, Partition: partition, ReadCommitted: true}))
+			tr.Java.Consumer(tr.t, client.Config{Bootstrap: tr.Bootstrap, Topic: tr.Topic, Partition: partition, ReadCommitted: true}))
 	}
 	for !reading.complete() && tr.ctx.Err() == nil {
 		for partition, c := range consumers {

@@ -25,13 +25,14 @@ type Options struct {
 	Topic      string
 	Partitions int
 	Seed       uint64
+	// Java needs a driver of its own, which its clients block for as long as a fault lasts.
+	Java client.Client
 }
 
 // Traffic is a set of running clients.
 type Traffic struct {
 	t testing.TB
 	Options
-	java client.Client
 
 	// finishing lets producers end their writes. Ending ctx abandons them.
 	finishing            chan struct{}
@@ -50,7 +51,7 @@ func Start(t testing.TB, options Options) *Traffic {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	tr := &Traffic{
-		t: t, Options: options, java: client.Java.Disposable(t),
+		t: t, Options: options,
 		finishing: make(chan struct{}), ctx: ctx,
 		readings: map[string]*Reading{}, progress: map[string]int{},
 	}
@@ -61,7 +62,7 @@ func Start(t testing.TB, options Options) *Traffic {
 	})
 	tr.startFranzProducers()
 	tr.startConsumer(Franz, func(r *Reading) { tr.readWithFranz(ctx, Franz, tr.Bootstrap, r) })
-	// Java's first call has to wait for its JVM, so it must not also wait for a coordinator to be made.
+	// A call to Java's driver has a deadline, which should not be spent on making the coordinator.
 	tr.AwaitProgress()
 	tr.startProducer("java-transactional", func(p *producer) { p.transactional(p.javaTransactions) })
 	tr.startConsumer(Java, tr.readWithJava)
@@ -80,7 +81,7 @@ func (tr *Traffic) AwaitProgress() {
 		}
 		for name, n := range tr.snapshot() {
 			if n < before[name]+more {
-				return fmt.Errorf("%s makes no progress", name)
+				return fmt.Errorf("%s makes no progress: counts went from %v to %v", name, before, tr.snapshot())
 			}
 		}
 		return nil
