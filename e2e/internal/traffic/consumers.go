@@ -76,7 +76,7 @@ func (tr *Traffic) ReadFrom(bootstrap netip.AddrPort) *Reading {
 
 func (tr *Traffic) readWithFranz(ctx context.Context, name string, bootstrap netip.AddrPort, reading *Reading) {
 	c := tr.franz(name, kgo.SeedBrokers(bootstrap.String()), kgo.ConsumeTopics(tr.Topic), kgo.WithHooks(reading),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(500*time.Millisecond))
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(500*time.Millisecond), alwaysRetry)
 	defer c.Close()
 	for !reading.complete() {
 		fetches := c.PollFetches(ctx)

@@ -74,7 +74,7 @@ func (p *producer) begin(records []checker.Sent) (end func(checker.Outcome)) {
 // idempotent keeps several requests in flight. It retries for ever, so no fault excuses an error.
 func (p *producer) idempotent(codec kgo.CompressionCodec) {
 	c := p.franz(p.name, kgo.ProducerBatchCompression(codec), kgo.ProducerLinger(0), kgo.MaxBufferedRecords(100),
-		kgo.StopProducerOnDataLossDetected())
+		kgo.StopProducerOnDataLossDetected(), alwaysRetry)
 	defer c.Close()
 	for p.pace() {
 		records := p.records(3)

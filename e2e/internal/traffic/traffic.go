@@ -138,6 +138,10 @@ func (tr *Traffic) writeLastRecords() {
 	}
 }
 
+// alwaysRetry stops franz-go from taking an early hang-up for missing TLS or SASL, and giving
+// up. The transactional producer goes without, which is how some outcomes come to be unknown.
+var alwaysRetry = kgo.AlwaysRetryEOF()
+
 // franz returns a client that is quick to try again, and slow to give up.
 func (tr *Traffic) franz(name string, options ...kgo.Opt) *kgo.Client {
 	c, err := kgo.NewClient(append([]kgo.Opt{
