@@ -29,10 +29,16 @@ func TestServerNamesLeadToTheirNodesThroughOnePort(t *testing.T) {
 	t.Parallel()
 	cluster, ca := threeBrokers(t), pki.NewCA(t)
 	own := ca.Issue(t, "kproxy", client.Domain, "*."+client.Domain)
-	start := func(t *testing.T) *kproxy.Proxy {
-		return kproxy.Start(t, cluster.Addr(), transcoding+listenTLS(own, "")+`routing: {mode: sni, host_template: "b{id}.`+client.Domain+`"}`)
-	}
 	name := func(node int32) string { return fmt.Sprintf("b%d.%s", node, client.Domain) }
+	start := func(t *testing.T) *kproxy.Proxy {
+		proxy := kproxy.Start(t, cluster.Addr(), transcoding+listenTLS(own, "")+`routing: {mode: sni, host_template: "b{id}.`+client.Domain+`"}`)
+		for _, b := range cluster.Brokers { // It is ready before it has listed them.
+			config := ca.Client(nil)
+			config.ServerName = name(b.ID)
+			proxy.WaitFor(t, func() error { return kafka.ProbeTLS(proxy.Addr, config) })
+		}
+		return proxy
+	}
 
 	t.Run("even before any Metadata has passed", func(t *testing.T) {
 		partitions, proxy := cluster.CreateTopic(t, onePerBroker), start(t)
@@ -53,7 +59,7 @@ func TestServerNamesLeadToTheirNodesThroughOnePort(t *testing.T) {
 		proxy, config := start(t), ca.Client(nil)
 		config.ServerName = name(9)
 		wantEqual(t, "served", kafka.ProbeTLS(proxy.Addr, config) == nil, false)
-		proxy.AwaitLog(t, "9", "node")
+		proxy.AwaitLog(t, "node 9 is not known")
 	})
 	forEach(t, []client.Client{client.Java, client.Franz}, func(t *testing.T, c client.Client) {
 		proxy := start(t)
