@@ -3,6 +3,7 @@
 package metrics
 
 import (
+	"net/netip"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -16,6 +17,8 @@ import (
 type Options struct {
 	// MaxTopics is how many topics get a label value of their own.
 	MaxTopics int
+	// Zones name the networks of clients.
+	Zones map[string][]netip.Prefix
 	// Version is shown in kproxy_build_info.
 	Version string
 }
@@ -24,6 +27,7 @@ type Options struct {
 type Metrics struct {
 	codecCPU, codecRaw, codecCompressed *prometheus.CounterVec
 	batches, batchBytes, topicBytes     *prometheus.CounterVec
+	zoneBytes                           *prometheus.CounterVec
 	skipped, failed, losses             *prometheus.CounterVec
 	rewriteDuration, upstreamDuration   *prometheus.HistogramVec
 	requests, network                   *prometheus.CounterVec
@@ -36,6 +40,7 @@ type Metrics struct {
 	clientWriteWait                     prometheus.Counter
 	memory                              atomic.Pointer[func() Memory]
 
+	zones     map[string][]netip.Prefix
 	maxTopics int
 	mu        sync.RWMutex
 	topics    map[string]bool
@@ -69,6 +74,7 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		batches:         counter("batches_total", "Batches delivered, as seen on each side.", batchLabels...),
 		batchBytes:      counter("batch_bytes_total", "Bytes of the batches delivered, as seen on each side.", batchLabels...),
 		topicBytes:      counter("topic_bytes_total", "Bytes of the batches delivered, by topic.", "direction", "peer", "topic"),
+		zoneBytes:       counter("zone_bytes_total", "Bytes of the batches delivered, by the client's zone.", "direction", "peer", "zone"),
 		skipped:         counter("rewrite_skipped_total", "Batches whose optional rewrite could not be done.", "direction", "reason"),
 		failed:          counter("rewrite_errors_total", "Partitions answered with an error because a required rewrite failed.", "direction", "reason"),
 		losses:          counter("conversion_losses_total", "Records that lost what an old format cannot hold.", "direction", "what"),
@@ -88,6 +94,7 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		clientWriteWait: f.NewCounter(prometheus.CounterOpts{
 			Name: "client_write_wait_seconds_total", Help: "Time spent writing to clients, which grows when they read slowly.",
 		}),
+		zones:     o.Zones,
 		maxTopics: o.MaxTopics,
 		topics:    map[string]bool{},
 	}

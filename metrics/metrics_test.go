@@ -2,6 +2,8 @@ package metrics_test
 
 import (
 	"fmt"
+	"maps"
+	"net/netip"
 	"strings"
 	"sync"
 	"testing"
@@ -53,5 +55,24 @@ func TestTopicLabelsStayBoundedUnderConcurrentUse(t *testing.T) {
 		if got, err := testutil.GatherAndCount(reg, "kproxy_topic_bytes_total"); err != nil || got != peers*(most+1) {
 			t.Errorf("a limit of %d topics gave %d series, error %v", most, got, err)
 		}
+	}
+}
+
+func TestAClientIsInTheZoneWithTheLongestPrefix(t *testing.T) {
+	reg := prometheus.NewRegistry()
+	m := metrics.New(reg, metrics.Options{Zones: map[string][]netip.Prefix{
+		"wide":   {netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("fe80::/10")},
+		"narrow": {netip.MustParsePrefix("10.1.0.0/16")},
+	}})
+	for client, n := range map[string]int{"10.2.0.1": 1, "fe80::1%eth0": 2, "10.1.0.1": 10, "::ffff:10.1.0.2": 20, "192.0.2.1": 100} {
+		m.ZoneOf(netip.MustParseAddr(client)).AddBytes(metrics.Fetch, metrics.Broker, n)
+	}
+	families, err := reg.Gather()
+	got := map[string]float64{}
+	for _, series := range families[len(families)-1].GetMetric() { // they are sorted by name
+		got[series.GetLabel()[2].GetValue()] += series.GetCounter().GetValue()
+	}
+	if want := map[string]float64{"wide": 3, "narrow": 30, "(other)": 100}; err != nil || !maps.Equal(got, want) {
+		t.Errorf("got %v (%v), want %v", got, err, want)
 	}
 }

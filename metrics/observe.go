@@ -26,8 +26,9 @@ const (
 	Broker Peer = "broker"
 )
 
-// otherTopics is not a legal topic name, so it collides with none.
-const otherTopics = "(other)"
+// other stands for the topics and zones without a label value. It is not a
+// legal name for either, so it collides with none.
+const other = "(other)"
 
 // CodecWork is some calls to one codec.
 type CodecWork struct {
@@ -80,10 +81,17 @@ func (m *Metrics) AddBatches(d Direction, p Peer, codec, format string, count, b
 // so that no client can make up series.
 func (m *Metrics) AddTopicBytes(d Direction, topic string, accepted bool, client, broker int) {
 	if !m.labels(topic, accepted) {
-		topic = otherTopics
+		topic = other
 	}
 	m.topicBytes.WithLabelValues(string(d), string(Client), topic).Add(float64(client))
 	m.topicBytes.WithLabelValues(string(d), string(Broker), topic).Add(float64(broker))
+}
+
+// HasRoomForTopics reports whether another topic could get a label value of its own.
+func (m *Metrics) HasRoomForTopics() bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return len(m.topics) < m.maxTopics
 }
 
 func (m *Metrics) labels(topic string, accepted bool) bool {

@@ -33,6 +33,7 @@ type rig struct {
 	broker   *brokertest.Broker
 	proxy    *proxy.Proxy
 	registry *prometheus.Registry
+	metrics  *metrics.Metrics
 	log      logBuffer
 	// clientTLS is for dial, if the listener has TLS.
 	clientTLS *tls.Config
@@ -60,6 +61,7 @@ func startProxy(t *testing.T, o proxy.Options) *rig {
 	o.Listen = "127.0.0.1:0"
 	o.Logger = slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	o.Metrics = metrics.New(r.registry, metrics.Options{MaxTopics: maxTopics})
+	r.metrics = o.Metrics
 	var err error
 	if r.proxy, err = proxy.Start(o); err != nil {
 		t.Fatal(err)

@@ -1,9 +1,12 @@
 package proxy_test
 
 import (
+	"crypto/md5"
 	"fmt"
+	"runtime"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -11,6 +14,7 @@ import (
 	"kproxy/internal/batchtest"
 	"kproxy/internal/brokertest"
 	"kproxy/proxy"
+	"kproxy/rewrite"
 )
 
 func TestMetricsCountTheBytesOnEachSide(t *testing.T) {
@@ -36,6 +40,7 @@ func TestMetricsCountTheBytesOnEachSide(t *testing.T) {
 		direction, peer := "direction="+side.direction, "peer="+side.peer
 		r.await(1, "batches_total", direction, peer, "codec="+side.codec, "format=v2")
 		r.await(len(side.batch), "batch_bytes_total", direction, peer)
+		r.await(len(side.batch), "zone_bytes_total", direction, peer, "zone=(other)")
 		r.await(len(side.batch), "topic_bytes_total", direction, peer, "topic=orders")
 	}
 	const header = 61
@@ -106,4 +111,52 @@ func TestNoClientCanMakeUpSeries(t *testing.T) {
 	r.await(5, "requests_total", "api=unknown", "version=unknown")
 	r.await(5, "requests_total", "api=ApiVersions", "version=unknown")
 	r.await(5, "upstream_duration_seconds", "api=unknown")
+}
+
+func TestTopicsNamedByIDGetTheirLabelsWithoutARule(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{})
+	batch := text(codec.None, 0, 1)
+	c := r.dial()
+	c.Send(brokertest.OneWay(13, batch))
+	c.Do(brokertest.Produce(13, batch))
+	r.await(2*len(batch), "topic_bytes_total", "topic=orders", "peer=client")
+	equal(t, "look-ups", len(r.broker.Requests(kmsg.Metadata)), 1)
+}
+
+// It is not parallel, since it weighs the whole heap.
+func TestManyTopicsAndClientsGrowNeitherSeriesNorMemory(t *testing.T) {
+	r := start(t, producing(rewrite.Target{Recompress: true, Codec: codec.Zstd, Level: proxy.AutoLevel}))
+	r.broker.Forget()
+	r.broker.Handle(kmsg.Metadata, func(req *brokertest.Request) {
+		resp := kmsg.NewPtrMetadataResponse()
+		for _, asked := range req.Body.(*kmsg.MetadataRequest).Topics {
+			resp.Topics = append(resp.Topics, kmsg.MetadataResponseTopic{Topic: asked.Topic, TopicID: md5.Sum([]byte(*asked.Topic))})
+		}
+		req.Reply(resp)
+	})
+	c, batch, next := r.dial(), text(codec.None, 0, 1), 0
+	use := func(n int) (series, heap int) {
+		for range n {
+			next++
+			name := fmt.Sprintf("%0100d", next)
+			write := brokertest.Produce(13, batch)
+			c.ID, write.Topics[0].TopicID = &name, md5.Sum([]byte(name))
+			c.Send(&kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
+			c.Receive()
+			c.Do(write)
+		}
+		series, _ = testutil.GatherAndCount(r.registry)
+		runtime.GC()
+		runtime.GC() // empties the pools
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return series, int(stats.HeapAlloc)
+	}
+	seriesBefore, heapBefore := use(2000) // fills every bounded table
+	series, heap := use(10_000)
+	equal(t, "series", series, seriesBefore)
+	if grown := heap - heapBefore; grown > 1<<20 { // less than the names alone
+		t.Errorf("the heap grew by %d bytes", grown)
+	}
 }

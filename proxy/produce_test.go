@@ -205,7 +205,7 @@ func TestRulesGoByEachRequestsClientIDAndCanBeSwitchedOff(t *testing.T) {
 	}
 }
 
-func TestTopicIDsAreLookedUpOnlyWhenARuleNamesTopics(t *testing.T) {
+func TestOnceLabelsAreTakenTopicIDsAreLookedUpOnlyForRules(t *testing.T) {
 	t.Parallel()
 	section := proxy.Rule{Produce: new(to(codec.Gzip)), Fetch: &proxy.FetchRule{Target: to(codec.Gzip)}}
 	named := section
@@ -222,6 +222,9 @@ func TestTopicIDsAreLookedUpOnlyWhenARuleNamesTopics(t *testing.T) {
 			r.broker.SetLog(0, batch)
 			r.broker.Answer(brokertest.ShareFetched(batch))
 			c := r.dial()
+			for i := range maxTopics {
+				r.metrics.AddTopicBytes("fetch", fmt.Sprint(i), true, 0, 0)
+			}
 			c.Do(tc.first)
 			c.Do(req)
 			c.Do(req)

@@ -16,7 +16,7 @@ import (
 // This file is the request goroutine, and the exchange.Relay that it offers.
 
 func (c *conn) forwardRequests() error {
-	host, _, _ := net.SplitHostPort(c.client.tcp.RemoteAddr().String()) // TCP always has both
+	host := c.client.tcp.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 	session := c.proxy.exchanges.NewSession(c, host, c.log)
 	for {
 		c.checkDrain()

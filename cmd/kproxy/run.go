@@ -95,7 +95,7 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	opts := cfg.Proxy
 	opts.Logger = logs.Limited()
-	opts.Metrics = metrics.New(registry, metrics.Options{MaxTopics: cfg.MaxTopics, Version: buildVersion()})
+	opts.Metrics = metrics.New(registry, metrics.Options{MaxTopics: cfg.MaxTopics, Zones: cfg.Zones, Version: buildVersion()})
 
 	adminServer, err := admin.Start(cfg.AdminAddress, registry, opts.Logger)
 	if err != nil {

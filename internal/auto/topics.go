@@ -11,7 +11,7 @@ const (
 	restPeriod = 30 * time.Second
 
 	// Producers can name any topic. Forgetting them all costs only new trials.
-	maxTopics, maxTopicLen = 10_000, 249
+	maxTopics, maxTopicLen = 2000, 249
 )
 
 // Topic is a topic in one direction: merging can make one shrink on Fetch that

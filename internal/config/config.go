@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/netip"
 	"os"
 	"time"
 
@@ -26,6 +27,7 @@ type Config struct {
 	Proxy        proxy.Options
 	AdminAddress string
 	MaxTopics    int
+	Zones        map[string][]netip.Prefix
 	Shutdown     Shutdown
 	Log          logging.Options
 	// Source is zero for flags.

@@ -3,6 +3,7 @@ package config
 import (
 	"encoding/binary"
 	"log/slog"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -68,6 +69,7 @@ limits:
   codec_cores: 250m
 metrics:
   max_topics: 0
+  zones: {a: [10.0.0.7/20, "fd00::/64"], b: "10.1.0.1, 10.2.0.0/16"}
   estimate: off
 shutdown:
   delay: 2s
@@ -100,6 +102,10 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 				Memory: 1 << 20, MaxFrameBytes: 2e6, MaxBatchBytes: 3000, MaxDecompressedBytes: 4096,
 				MaxConnections: 5, StallTimeout: 200 * time.Millisecond, CodecCores: 0.25,
 			},
+		},
+		Zones: map[string][]netip.Prefix{
+			"a": {netip.MustParsePrefix("10.0.0.0/20"), netip.MustParsePrefix("fd00::/64")},
+			"b": {netip.MustParsePrefix("10.1.0.1/32"), netip.MustParsePrefix("10.2.0.0/16")},
 		},
 		AdminAddress: ":7002",
 		Shutdown:     Shutdown{Delay: 2 * time.Second},

@@ -10,7 +10,7 @@ func (x *exchange) editAddresses(frame Frame) (Frame, error) {
 		return frame, err
 	}
 	if metadata, ok := resp.(*kmsg.MetadataResponse); ok {
-		x.topics.learn(metadata)
+		x.topics.see(metadata)
 	}
 	changed, err := x.reroute(resp)
 	if err != nil || !changed {

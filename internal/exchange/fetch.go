@@ -35,7 +35,7 @@ func (x *exchange) fetch() error {
 	if f.versions, f.version, err = x.upstreamVersion(); err != nil {
 		return err
 	}
-	if req.Version >= compat.TopicIDs && x.rules.FetchNamesTopics() {
+	if req.Version >= compat.TopicIDs && (x.rules.FetchNamesTopics() || x.Metrics.HasRoomForTopics()) {
 		if err := resolve(x, in, req.Topics, func(t kmsg.FetchRequestTopic) topicID { return t.TopicID }); err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -167,7 +168,7 @@ func FuzzSession(f *testing.F) {
 		shared := &Shared{Rewriter: rewriter, Router: s, Metrics: m, MaxFrameBytes: 1 << 20, MaxRewrittenBytes: 1 << 19}
 		shared.Apply(Settings{Rules: lists[int(setup)/len(brokers)%len(lists)]})
 
-		err = shared.NewSession(s, "", slog.New(slog.DiscardHandler)).Handle(s.header)
+		err = shared.NewSession(s, netip.IPv6Loopback(), slog.New(slog.DiscardHandler)).Handle(s.header)
 		named := []error{nil, wire.ErrMalformed, ErrBadReply, ErrUnsupported, ErrRefused, io.EOF}
 		if !slices.ContainsFunc(named, func(cause error) bool { return errors.Is(err, cause) }) {
 			t.Errorf("an error of no known kind: %v", err)

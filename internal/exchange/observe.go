@@ -93,6 +93,7 @@ func (x *exchange) countBatches(dir metrics.Direction, peer metrics.Peer, batche
 			name = b.Codec.String()
 		}
 		x.Metrics.AddBatches(dir, peer, name, b.Format.String(), b.Count, b.Bytes)
+		x.zone.AddBytes(dir, peer, b.Bytes)
 		if peer == metrics.Client {
 			x.Clients.Batches(x.who, uint8(b.Codec), uint8(b.Format-rewrite.V0))
 		}

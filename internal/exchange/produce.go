@@ -25,7 +25,7 @@ type production struct {
 }
 
 type topicBytes struct {
-	name           string
+	topicKey
 	client, broker int
 }
 
@@ -49,7 +49,7 @@ func (x *exchange) produce() error {
 		return ErrDraining // before any work is done, or counted
 	}
 	start := arrived(in.Frame)
-	if req.Version >= compat.TopicIDs && x.rules.ProduceNamesTopics() {
+	if req.Version >= compat.TopicIDs && (x.rules.ProduceNamesTopics() || x.Metrics.HasRoomForTopics()) {
 		if err := resolve(x, in, req.Topics, func(t kmsg.ProduceRequestTopic) topicID { return t.TopicID }); err != nil {
 			return err
 		}
@@ -105,7 +105,7 @@ func (p *production) apply(req *kmsg.ProduceRequest, results []rewrite.Result) (
 	emptySetsStay := p.header.Version < compat.ProduceV2Format && p.version >= compat.ProduceV2Format
 	kept := req.Topics[:0]
 	for _, t := range req.Topics {
-		sum := topicBytes{name: p.topics.name(t.Topic, t.TopicID)}
+		sum := topicBytes{topicKey: topicKey{p.topics.name(t.Topic, t.TopicID), t.TopicID}}
 		withheld := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 		partitions := t.Partitions[:0]
 		for i, part := range t.Partitions {
@@ -113,7 +113,7 @@ func (p *production) apply(req *kmsg.ProduceRequest, results []rewrite.Result) (
 			growth += len(res.Records) - len(part.Records)
 			changed = changed || res.Changed
 			if res.Err != nil || emptySetsStay && len(part.Records) == 0 {
-				withheld.Partitions = append(withheld.Partitions, p.withhold(topicKey{sum.name, t.TopicID}, part.Partition, res.Err))
+				withheld.Partitions = append(withheld.Partitions, p.withhold(sum.topicKey, part.Partition, res.Err))
 				continue
 			}
 			part.Records = res.Records
@@ -202,6 +202,6 @@ func (p *production) countTopics(resp *kmsg.ProduceResponse) {
 		}
 	}
 	for _, t := range p.forwarded {
-		p.Metrics.AddTopicBytes(metrics.Produce, t.name, accepted[t.name] || resp == nil && p.topics.has(t.name), t.client, t.broker)
+		p.Metrics.AddTopicBytes(metrics.Produce, t.name, accepted[t.name] || resp == nil && p.topics.has(t.topicKey), t.client, t.broker)
 	}
 }

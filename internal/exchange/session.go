@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 
@@ -59,6 +60,7 @@ type Session struct {
 	*Shared
 	relay Relay
 	log   *slog.Logger
+	zone  *metrics.Zone
 
 	// versions is set by whichever goroutine learns them first.
 	versions atomic.Pointer[brokerVersions]
@@ -89,9 +91,9 @@ type Session struct {
 }
 
 // NewSession starts a session with a client on host.
-func (sh *Shared) NewSession(relay Relay, host string, log *slog.Logger) *Session {
+func (sh *Shared) NewSession(relay Relay, host netip.Addr, log *slog.Logger) *Session {
 	return &Session{
-		Shared: sh, relay: relay, log: log, client: clients.Identity{Host: host},
+		Shared: sh, relay: relay, log: log, client: clients.Identity{Host: host.String()}, zone: sh.Metrics.ZoneOf(host),
 		jumps: jumps{}, admitted: sh.OwnLogin,
 		// A client that reconnects for each fetch must not always start at one partition.
 		requestTurn: rand.Uint(), turn: rand.Uint(),

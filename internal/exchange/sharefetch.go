@@ -13,7 +13,7 @@ func (x *exchange) shareFetch() error {
 		return err
 	}
 	defer in.Lease.Release()
-	if x.rules.FetchNamesTopics() {
+	if x.rules.FetchNamesTopics() || x.Metrics.HasRoomForTopics() {
 		if err := resolve(x, in, req.Topics, func(t kmsg.ShareFetchRequestTopic) topicID { return t.TopicID }); err != nil {
 			return err
 		}

@@ -1,8 +1,10 @@
 package exchange
 
 import (
+	"cmp"
 	"encoding/base64"
 	"errors"
+	"iter"
 	"sync"
 	"time"
 
@@ -10,9 +12,10 @@ import (
 )
 
 const (
-	// maxCachedTopics bounds the cache where topics come and go. Starting over
-	// costs only some look-ups.
-	maxCachedTopics = 200_000
+	// These bound the caches where topics come and go. Starting over costs only
+	// some look-ups.
+	maxSeenTopics = 2000
+	maxKeptTopics = 200_000
 	// metadataByID is the first Metadata version that finds topics by id.
 	metadataByID = 12
 	// lookupPause is how long an id that did not resolve is left alone.
@@ -37,25 +40,61 @@ func (k topicKey) String() string {
 
 // topicCache holds the topics that Metadata replies have shown to exist.
 type topicCache struct {
-	mu     sync.RWMutex
-	byID   map[topicID]string
+	mu sync.RWMutex
+	// kept are those whose names a rule or a label has needed.
+	kept map[topicID]string
+	// seen and exists are from recent replies to clients. They are small, so that
+	// the size of the cluster costs nothing.
+	seen   map[topicID]string
 	exists map[string]bool
 }
 
-func (c *topicCache) learn(resp *kmsg.MetadataResponse) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.byID == nil || max(len(c.byID), len(c.exists)) > maxCachedTopics {
-		c.byID, c.exists = map[topicID]string{}, map[string]bool{}
-	}
-	for _, t := range resp.Topics {
-		if t.ErrorCode == 0 && t.Topic != nil {
-			c.exists[*t.Topic] = true
-			if t.TopicID != (topicID{}) {
-				c.byID[t.TopicID] = *t.Topic
+func existing(resp *kmsg.MetadataResponse) iter.Seq2[topicID, string] {
+	return func(yield func(topicID, string) bool) {
+		for _, t := range resp.Topics {
+			if t.ErrorCode == 0 && t.Topic != nil && !yield(t.TopicID, *t.Topic) {
+				return
 			}
 		}
 	}
+}
+
+// see notes the topics of a reply that passes.
+func (c *topicCache) see(resp *kmsg.MetadataResponse) {
+	if len(resp.Topics) > maxSeenTopics {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.seen == nil || max(len(c.seen), len(c.exists)) > maxSeenTopics {
+		c.seen, c.exists = map[topicID]string{}, map[string]bool{}
+	}
+	for id, name := range existing(resp) {
+		if c.exists[name] = true; id != (topicID{}) {
+			c.seen[id] = name
+		}
+	}
+}
+
+func (c *topicCache) keep(id topicID, name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.kept == nil || len(c.kept) > maxKeptTopics {
+		c.kept = map[topicID]string{}
+	}
+	c.kept[id] = name
+}
+
+// keepIfKnown reports whether an id has a name. That is then kept, since a fetch
+// session will not ask for it again.
+func (c *topicCache) keepIfKnown(id topicID) bool {
+	c.mu.RLock()
+	kept, seen := c.kept[id], c.seen[id]
+	c.mu.RUnlock()
+	if kept == "" && seen != "" {
+		c.keep(id, seen)
+	}
+	return kept != "" || seen != ""
 }
 
 // name returns the name of a topic given either way, or "" if it is not known.
@@ -65,13 +104,13 @@ func (c *topicCache) name(name string, id topicID) string {
 	}
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.byID[id]
+	return cmp.Or(c.kept[id], c.seen[id])
 }
 
-func (c *topicCache) has(name string) bool {
+func (c *topicCache) has(key topicKey) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.exists[name]
+	return c.exists[key.name] || c.kept[key.id] != ""
 }
 
 // unresolvedIDs are those of a session's last look-up that found no topic.
@@ -88,7 +127,7 @@ func resolve[T any](x *exchange, in received, topics []T, idOf func(T) topicID) 
 	due := time.Now().After(x.unresolved.until)
 	missing := map[topicID]bool{}
 	for _, t := range topics {
-		if id := idOf(t); id != (topicID{}) && !missing[id] && x.topics.name("", id) == "" {
+		if id := idOf(t); id != (topicID{}) && !missing[id] && !x.topics.keepIfKnown(id) {
 			missing[id], due = true, due || !x.unresolved.ids[id]
 			req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{TopicID: id})
 		}
@@ -110,7 +149,9 @@ func resolve[T any](x *exchange, in received, topics []T, idOf func(T) topicID) 
 		return err
 	}
 	reply.Lease.Release()
-	x.topics.learn(resp)
+	for id, name := range existing(resp) {
+		x.topics.keep(id, name)
+	}
 	x.unresolved = unresolvedIDs{ids: missing, until: time.Now().Add(lookupPause)}
 	return nil
 }

@@ -1,0 +1,56 @@
+package admin
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"kproxy/metrics"
+)
+
+// BenchmarkScrape is a whole gzipped scrape of a busy kproxy with 200 topics.
+func BenchmarkScrape(b *testing.B) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m := metrics.New(registry, metrics.Options{MaxTopics: 200})
+	m.ZoneOf(netip.IPv6Loopback())
+	for _, d := range []metrics.Direction{metrics.Produce, metrics.Fetch} {
+		for i := range 200 {
+			m.AddTopicBytes(d, fmt.Sprint("payments.transactions.", i), true, 1e9+i, 1e8+i)
+		}
+		for _, codec := range []string{"gzip", "snappy", "lz4", "zstd"} {
+			m.AddCodecWork(d, metrics.CodecWork{Codec: codec, Op: "compress"})
+			m.AddCodecWork(d, metrics.CodecWork{Codec: codec, Op: "decompress"})
+			m.AddBatches(d, metrics.Client, codec, "v2", 1, 1)
+			m.AddBatches(d, metrics.Broker, codec, "v2", 1, 1)
+			m.AddEstimates(d, []metrics.Estimate{{Codec: codec}})
+		}
+		m.ObserveRewrite(d, time.Millisecond)
+	}
+	for i := range 20 {
+		m.ObserveUpstream(fmt.Sprint("Api", i), time.Millisecond)
+		m.AddRequest(fmt.Sprint("Api", i), "1", false)
+	}
+	s, err := Start("127.0.0.1:0", registry, slog.New(slog.DiscardHandler))
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer s.Close()
+	for b.Loop() {
+		resp, err := http.Get("http://" + s.Addr().String() + "/metrics")
+		if err != nil {
+			b.Fatal(err)
+		}
+		if n, err := io.Copy(io.Discard, resp.Body); err != nil || n < 50_000 {
+			b.Fatalf("%d bytes, error %v", n, err)
+		}
+		resp.Body.Close()
+	}
+}
