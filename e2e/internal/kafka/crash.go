@@ -3,6 +3,9 @@ package kafka
 import (
 	"os"
 	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Kill ends a broker of a cluster that is not shared, with no warning. The others
@@ -17,7 +20,15 @@ func (c *Cluster) Kill(t testing.TB, id int32) {
 // Revive starts a killed broker on its data, and waits until all know it.
 func (c *Cluster) Revive(t testing.TB, id int32) {
 	t.Helper()
-	c.Broker(id).run(t, c.options.Version)
+	b := c.Broker(id)
+	b.run(t, c.options.Version)
+	b.awaitListening(t, b.Addr)
+	// Recovering its logs, on a busy machine, can take as long as a start.
+	for start := time.Now(); time.Since(start) < startPatience && b.process.Exited() == nil; time.Sleep(100 * time.Millisecond) {
+		if len(ask[*kmsg.MetadataResponse](t, c.Broker(1), MetadataRequest(9)).Brokers) == len(c.Brokers) {
+			break
+		}
+	}
 	c.awaitBrokers(t)
 }
 
