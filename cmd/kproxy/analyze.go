@@ -31,11 +31,21 @@ type analysis struct {
 	options              analyze.Options
 }
 
-func analyzeCommand(args []string) error {
-	a, err := parseAnalysis(args)
-	if err != nil {
-		return err
+func analyzeCommand() subcommand {
+	return subcommand{
+		name: "analyze", aliases: []string{"analyse"},
+		brief: "tell what codecs and merging would save", summary: analyzeSummary,
+		examples: []example{
+			{"Survey a cluster.", "analyze --upstream 127.0.0.1:9092 --all-topics"},
+			{"Sample two topics, with the TLS and login of a file, for a script.", "analyze --config kproxy.yaml --topic orders --topic clicks --json"},
+			{"Read a broker's segment files, with no connection.", "analyze /var/lib/kafka/orders-0/*.log"},
+		},
+		operands: &completion{files: true},
+		define:   defineAnalysis,
 	}
+}
+
+func (a *analysis) run() error {
 	if info, err := os.Stderr.Stat(); err == nil && info.Mode()&os.ModeCharDevice != 0 && os.Getenv("TERM") != "dumb" {
 		a.options.Terminal = os.Stderr
 	}
@@ -66,9 +76,8 @@ func analyzeCommand(args []string) error {
 	return analyze.Run(ctx, os.Stdout, sources, a.options)
 }
 
-func parseAnalysis(args []string) (*analysis, error) {
+func defineAnalysis(set *flag.FlagSet) validator {
 	var a analysis
-	set := flag.NewFlagSet("analyze", flag.ContinueOnError)
 	set.StringVar(&a.upstream, "upstream", "", "a broker's `ADDR`, or several with commas between them")
 	set.StringVar(&a.configFile, "config", "", "take the brokers, TLS and login from this YAML `FILE`")
 	set.Func("topic", "sample topic `T`; repeat the flag for more", func(name string) error {
@@ -85,14 +94,13 @@ func parseAnalysis(args []string) (*analysis, error) {
 		a.options.SampleBytes = n << 20
 		return nil
 	})
-	var err error
-	if a.files, err = parseArguments(set, analyzeSummary, args); err != nil {
-		return nil, err
+	return func(files []string) (action, error) {
+		a.files = files
+		if err := a.check(); err != nil {
+			return nil, misuse(set, err.Error())
+		}
+		return a.run, nil
 	}
-	if err := a.check(); err != nil {
-		return nil, misuse(set, err.Error())
-	}
-	return &a, nil
 }
 
 func (a *analysis) check() error {

@@ -6,28 +6,9 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 )
-
-const usage = `kproxy is a Kafka proxy that recompresses batches and converts their format.
-
-Usage:
-  kproxy run --upstream ADDR [flags]   relay clients to a cluster
-  kproxy run --config FILE             the same, with every setting at hand
-  kproxy check --config FILE           check a file without starting anything
-  kproxy analyze --upstream ADDR ...   tell what codecs and merging would save
-  kproxy analyze FILE.log ...          the same, from a broker's segment files
-  kproxy demo [--duration D]           show kproxy at work on an embedded cluster
-  kproxy version                       print the version
-
-Example:
-  kproxy run --upstream 127.0.0.1:9092 --produce-codec zstd
-  Clients then bootstrap from 127.0.0.1:9192, and their batches are stored as zstd.
-
-"kproxy COMMAND --help" lists a command's flags.
-`
 
 // A usageError is a mistake in the command line or the configuration. It is
 // printed as it is, and the exit status is 2.
@@ -38,7 +19,10 @@ func usagef(format string, args ...any) error {
 }
 
 func main() {
-	err := dispatch(os.Args[1:])
+	act, err := parseCommandLine(os.Args[1:])
+	if err == nil {
+		err = act()
+	}
 	if err == nil || errors.Is(err, flag.ErrHelp) {
 		return
 	}
@@ -52,73 +36,29 @@ func main() {
 	os.Exit(1)
 }
 
-func dispatch(args []string) error {
+// parseCommandLine returns flag.ErrHelp once it has printed a help text.
+func parseCommandLine(args []string) (action, error) {
 	if len(args) == 0 {
-		return usagef("%s", strings.TrimSpace(usage))
+		return nil, usagef("%s", strings.TrimSpace(overview()))
 	}
-	switch command, args := args[0], args[1:]; command {
-	case "run":
-		return runCommand(args)
-	case "check":
-		return checkCommand(args)
-	case "analyze", "analyse":
-		return analyzeCommand(args)
-	case "demo":
-		return demoCommand(args)
-	case "version", "--version", "-version":
-		return versionCommand(args)
+	name, args := args[0], args[1:]
+	switch name {
+	case completeRequest:
+		return func() error { return printCompletion(os.Stdout, args) }, nil
 	case "help", "--help", "-help", "-h":
-		fmt.Print(usage)
-		return nil
-	default:
-		return usagef("kproxy: %q is not a command; the commands are run, check, analyze, demo and version, and flags come after them", command)
-	}
-}
-
-// parseFlags is parseArguments for a command that takes only flags.
-func parseFlags(set *flag.FlagSet, summary string, args []string) error {
-	others, err := parseArguments(set, summary, args)
-	if err != nil || len(others) == 0 {
-		return err
-	}
-	cause := fmt.Sprintf("unexpected argument %q", others[0])
-	if set.Lookup("config") != nil {
-		cause += "; a file goes after --config"
-	}
-	return misuse(set, cause)
-}
-
-// parseArguments returns the arguments that are not flags, which may come in
-// any order up to a "--". It returns flag.ErrHelp once it has printed the help.
-func parseArguments(set *flag.FlagSet, summary string, args []string) (others []string, _ error) {
-	set.SetOutput(io.Discard)
-	for {
-		switch err := set.Parse(args); {
-		case errors.Is(err, flag.ErrHelp):
-			printHelp(set, summary)
-			return nil, err
-		case err != nil:
-			// The flag package writes one dash where our help has two.
-			return nil, misuse(set, strings.NewReplacer(": -", ": --", "flag -", "flag --").Replace(err.Error()))
+		if len(args) == 0 {
+			fmt.Print(overview())
+			return nil, flag.ErrHelp
 		}
-		rest := set.Args()
-		if parsed := len(args) - len(rest); len(rest) == 0 || parsed > 0 && args[parsed-1] == "--" {
-			return append(others, rest...), nil
-		}
-		others, args = append(others, rest[0]), rest[1:]
+		name, args = args[0], []string{"--help"}
 	}
-}
-
-func misuse(set *flag.FlagSet, cause string) error {
-	return usagef("kproxy %[1]s: %[2]s (see kproxy %[1]s --help)", set.Name(), cause)
-}
-
-func printHelp(set *flag.FlagSet, summary string) {
-	fmt.Println(summary)
-	heading := "\nFlags:\n"
-	set.VisitAll(func(f *flag.Flag) {
-		placeholder, text := flag.UnquoteUsage(f)
-		fmt.Printf("%s  %-24s%s\n", heading, "--"+f.Name+" "+placeholder, text)
-		heading = ""
-	})
+	c, ok := findSubcommand(name)
+	if !ok {
+		var names []string
+		for _, c := range subcommands() {
+			names = append(names, c.name)
+		}
+		return nil, usagef("kproxy: %q is not a command; the commands are %s, and flags come after them", name, strings.Join(names, ", "))
+	}
+	return c.parse(args)
 }

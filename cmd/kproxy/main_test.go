@@ -72,7 +72,11 @@ func TestCommands(t *testing.T) {
 		stdout, stderr string
 	}{
 		{args: "", status: 2, stderr: "Usage:"},
-		{args: "--help", stdout: "kproxy check --config FILE"},
+		{args: "--help", stdout: "kproxy check --config kproxy.yaml"},
+		{args: "help demo", stdout: "kproxy demo --duration 30s"},
+		{args: "completion zsh", stdout: "#compdef kproxy"},
+		{args: "completion", status: 2, stderr: "give one shell"},
+		{args: "completion csh", status: 2, stderr: `"csh" is not bash, zsh or fish`},
 		{args: "run --help", stdout: "--produce-codec CODEC"},
 		{args: "version", stdout: "kproxy 1.2.3 (go"},
 		{args: "start", status: 2, stderr: `"start" is not a command`},

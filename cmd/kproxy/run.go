@@ -33,11 +33,27 @@ A second signal ends it at once. The file is reloaded on SIGHUP and when it chan
 // errLogged is a failure that is already in the log, in the log's own format.
 var errLogged = errors.New("see the log")
 
-func runCommand(args []string) error {
-	cfg, err := runConfig(args)
-	if err != nil {
-		return err
+func runCommand() subcommand {
+	return subcommand{
+		name: "run", brief: "relay clients to a cluster", summary: runSummary,
+		examples: []example{
+			{"Store every batch as zstd. Clients bootstrap from 127.0.0.1:9192.", "run --upstream 127.0.0.1:9092 --produce-codec zstd"},
+			{"Merge small batches on their way to consumers.", "run --upstream 127.0.0.1:9092 --fetch-codec zstd --fetch-merge all"},
+			{"Serve clients on other machines.", "run --upstream kafka-1:9092,kafka-2:9092 --listen :9192 --advertised-host kproxy-1"},
+			{"Rules by topic, TLS, logins and limits need a file.", "run --config kproxy.yaml"},
+		},
+		define: func(set *flag.FlagSet) validator {
+			file := set.String("config", "", "read the settings from this YAML `FILE`; no other flag goes with it")
+			flags := config.NewFlags(set)
+			return func([]string) (action, error) {
+				cfg, err := runConfig(*file, flags)
+				return func() error { return run(cfg) }, err
+			}
+		},
 	}
+}
+
+func run(cfg *config.Config) error {
 	logs := logging.New(os.Stderr, cfg.Log)
 	defer logs.Flush()
 	log := logs.Unlimited()
@@ -51,22 +67,16 @@ func runCommand(args []string) error {
 	return nil
 }
 
-func runConfig(args []string) (*config.Config, error) {
-	set := flag.NewFlagSet("run", flag.ContinueOnError)
-	file := set.String("config", "", "read the settings from this YAML `FILE`; no other flag goes with it")
-	flags := config.NewFlags(set)
-	if err := parseFlags(set, runSummary, args); err != nil {
-		return nil, err
-	}
+func runConfig(file string, flags *config.Flags) (*config.Config, error) {
 	var cfg *config.Config
 	var err error
 	switch given := flags.Given(); {
-	case *file == "" && len(given) == 0:
+	case file == "" && len(given) == 0:
 		err = errors.New("kproxy run: give --upstream ADDR or --config FILE")
-	case *file == "":
+	case file == "":
 		cfg, err = flags.Config()
 	case len(given) == 0:
-		cfg, err = config.Load(*file)
+		cfg, err = config.Load(file)
 	default:
 		err = fmt.Errorf("kproxy run: --config does not mix with %s; put every setting in the file", strings.Join(given, ", "))
 	}

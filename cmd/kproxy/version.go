@@ -10,11 +10,18 @@ import (
 // version is stamped by -ldflags "-X main.version=1.2.3".
 var version string
 
-func versionCommand(args []string) error {
-	set := flag.NewFlagSet("version", flag.ContinueOnError)
-	if err := parseFlags(set, "Usage: kproxy version", args); err != nil {
-		return err
+func versionCommand() subcommand {
+	return subcommand{
+		name: "version", aliases: []string{"--version", "-version"},
+		brief: "print the version", summary: "Usage: kproxy version",
+		examples: []example{{"Print the version, the Go release and the platform.", "version"}},
+		define: func(*flag.FlagSet) validator {
+			return func([]string) (action, error) { return printVersion, nil }
+		},
 	}
+}
+
+func printVersion() error {
 	fmt.Printf("kproxy %s (%s, %s/%s)\n", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 	return nil
 }
