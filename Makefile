@@ -1,7 +1,21 @@
-.PHONY: build test unit e2e soak fuzz
+.PHONY: build package test unit e2e soak fuzz
+
+VERSION ?= $(shell deploy/package/version.sh)
+BUILD_FLAGS ?= -trimpath
 
 build:
-	CGO_ENABLED=0 go build -trimpath ./cmd/kproxy
+	CGO_ENABLED=0 go build $(BUILD_FLAGS) -ldflags '-X main.version=$(VERSION:v%=%)' ./cmd/kproxy
+
+# A tarball, a deb and an rpm for each of ARCHES, into DIST. PACKAGE_CONFIG becomes
+# /etc/kproxy/kproxy.yaml, and a deb must name some MAINTAINER.
+ARCHES ?= amd64 arm64
+DIST ?= dist
+PACKAGE_CONFIG ?= deploy/package/kproxy.yaml
+MAINTAINER ?= kproxy
+NFPM ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+package:
+	@VERSION='$(VERSION:v%=%)' BUILD_FLAGS='$(BUILD_FLAGS)' ARCHES='$(ARCHES)' DIST='$(DIST)' \
+	PACKAGE_CONFIG='$(PACKAGE_CONFIG)' MAINTAINER="$(MAINTAINER)" NFPM='$(NFPM)' deploy/package/build.sh
 
 test: unit e2e
 
