@@ -33,6 +33,7 @@ type Metrics struct {
 	requests, network                   *prometheus.CounterVec
 	closed, upstreamErrors              *prometheus.CounterVec
 	connections, rewriteEnabled         prometheus.Gauge
+	connectionsLimit                    prometheus.Gauge
 	badConfig, badCredentials           atomic.Bool
 	certificates                        *certificateCollector
 	estimateBytes, estimateCPU          *prometheus.CounterVec
@@ -88,9 +89,10 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 			.000025, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, 1, 5),
 		upstreamDuration: histogram("upstream_duration_seconds", "Time from a request to the start of the broker's reply.", "api",
 			.00025, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 5, 30),
-		connections:    f.NewGauge(prometheus.GaugeOpts{Name: "connections", Help: "Open client connections."}),
-		rewriteEnabled: f.NewGauge(prometheus.GaugeOpts{Name: "rewrite_enabled", Help: "1 if optional rewrites are on."}),
-		certificates:   &certificateCollector{},
+		connections:      f.NewGauge(prometheus.GaugeOpts{Name: "connections", Help: "Open client connections."}),
+		connectionsLimit: f.NewGauge(prometheus.GaugeOpts{Name: "connections_limit", Help: "The most client connections at once."}),
+		rewriteEnabled:   f.NewGauge(prometheus.GaugeOpts{Name: "rewrite_enabled", Help: "1 if optional rewrites are on."}),
+		certificates:     &certificateCollector{},
 		clientWriteWait: f.NewCounter(prometheus.CounterOpts{
 			Name: "client_write_wait_seconds_total", Help: "Time spent writing to clients, which grows when they read slowly.",
 		}),
@@ -101,6 +103,10 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 
 	f.NewGaugeFunc(prometheus.GaugeOpts{Name: "config_reload_success", Help: "0 while the configuration, or a certificate or password file, cannot be loaded."},
 		func() float64 { return flag(!m.badConfig.Load() && !m.badCredentials.Load()) })
+	m.zone(other) // rates need a series from before its first bytes
+	for name := range o.Zones {
+		m.zone(name)
+	}
 	if reg != nil {
 		reg.MustRegister(m.certificates)
 	}

@@ -137,6 +137,9 @@ func (m *Metrics) AddUpstreamErrors(reason string, n int) {
 // AddConnections moves the number of open client connections.
 func (m *Metrics) AddConnections(n int) { m.connections.Add(float64(n)) }
 
+// SetConnectionsLimit shows how many there may be.
+func (m *Metrics) SetConnectionsLimit(n int) { m.connectionsLimit.Set(float64(n)) }
+
 // AddRequest counts a client's request.
 func (m *Metrics) AddRequest(api, version string, translated bool) {
 	m.requests.WithLabelValues(api, version, strconv.FormatBool(translated)).Inc()

@@ -22,6 +22,10 @@ func (m *Metrics) ZoneOf(client netip.Addr) *Zone {
 			}
 		}
 	}
+	return m.zone(name)
+}
+
+func (m *Metrics) zone(name string) *Zone {
 	counter := func(d Direction, p Peer) prometheus.Counter {
 		return m.zoneBytes.WithLabelValues(string(d), string(p), name)
 	}

@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"slices"
@@ -126,12 +127,26 @@ func TestAClientThatGivesUpOnASilentBrokerIsLetGo(t *testing.T) {
 	r.awaitClosed(1, "client")
 }
 
+// expectReset allows for a reset that comes before the dial has returned.
+func expectReset(t *testing.T, address string) {
+	t.Helper()
+	conn, err := net.Dial("tcp", address)
+	if err == nil {
+		defer conn.Close()
+		_, err = conn.Read(make([]byte, 1))
+	}
+	if !errors.Is(err, syscall.ECONNRESET) {
+		t.Fatalf("got %v, want a reset", err)
+	}
+}
+
 func TestConnectionsPastTheLimitAreRefused(t *testing.T) {
 	t.Parallel()
 	r := start(t, proxy.Options{Limits: proxy.Limits{MaxConnections: 2}})
 	first, second := r.dial(), r.dial()
-	r.dial().ExpectClosed()
-	r.dial().ExpectClosed()
+	expectReset(t, r.proxy.Addr().String())
+	expectReset(t, r.proxy.Addr().String())
+	equal(t, "limit", r.metric("connections_limit"), 2)
 	r.awaitClosed(2, "max_connections")
 	r.awaitLog("limits.max_connections")
 	equal(t, "log lines", r.log.count("limits.max_connections"), 1)

@@ -55,7 +55,7 @@ func (p *Proxy) admit(client *net.TCPConn, targets targetsFunc) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.open >= p.limits.MaxConnections {
-		_ = client.Close()
+		reset(client)
 		p.metrics.AddClosed(string(closedAtLimit), 1)
 		if time.Since(p.lastFull) > 10*time.Second {
 			p.lastFull = time.Now()
@@ -82,8 +82,12 @@ func (p *Proxy) relay(client *net.TCPConn, targets targetsFunc) closeReason {
 		c, err = p.connect(client, targets)
 		return err
 	}); err != nil {
-		_ = client.Close()
 		reason, level := classify(metrics.Client, err)
+		if reason == closedUnreachable || reason == closedNoRoute { // these pass
+			reset(client)
+		} else {
+			_ = client.Close()
+		}
 		p.log.Log(context.Background(), level, closedMessage, "client", client.RemoteAddr().String(), "reason", string(reason), "cause", err)
 		return reason
 	}
@@ -98,6 +102,13 @@ func (p *Proxy) relay(client *net.TCPConn, targets targetsFunc) closeReason {
 		delete(p.conns, c)
 	}()
 	return c.run()
+}
+
+// reset is the nearest to the refusal that a client would get from a broker that
+// is down. franz-go takes an orderly close for missing TLS, and does not retry.
+func reset(client *net.TCPConn) {
+	_ = client.SetLinger(0)
+	_ = client.Close()
 }
 
 // connect dials a broker only for a client that has passed TLS.

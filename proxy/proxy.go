@@ -147,6 +147,7 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 	}
 
 	startSeries(p.metrics)
+	p.metrics.SetConnectionsLimit(limits.MaxConnections)
 	p.metrics.WatchCertificates(func() map[string]time.Time { return p.credentials.Load().Expiries() })
 	p.metrics.WatchAuto(func() (level, resting int) {
 		if p.exchanges.Settings().Auto == nil {

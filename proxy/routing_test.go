@@ -172,7 +172,7 @@ func TestABrokerThatStartsLaterGetsItsPortWithoutAClientAsking(t *testing.T) {
 	address, port := loopback(brokertest.ReservePort(t)), brokertest.ReservePort(t)
 	r := startProxy(t, proxy.Options{Bootstrap: []string{address}, Routing: proxy.Routing{FirstPort: port}})
 	for range 3 {
-		r.dial().ExpectClosed()
+		expectReset(t, r.proxy.Addr().String())
 	}
 	r.awaitClosed(3, "broker_unreachable")
 	equal(t, "log lines", r.log.count("level=WARN", "cannot reach the broker"), 1)
