@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 )
 
 // router gives each broker the address that clients must use for it.
@@ -19,6 +20,7 @@ type router struct {
 	bootstrap  []string
 	listenHost string
 	listenPort int
+	seen       brokerList
 
 	mu    sync.Mutex
 	nodes map[int32]*route // in modes Ports and SNI
@@ -67,6 +69,16 @@ func (r *router) add(brokers map[int32]string) error {
 // Advertise implements exchange.Router. In modes Ports and SNI, the address
 // works by the time that it is returned.
 func (r *router) Advertise(node int32, host string, port int32) (string, int32, error) {
+	ownHost, ownPort, err := r.addressFor(node, host, port)
+	b := Broker{NodeID: node, Address: hostPort(host, port), LastSeen: time.Now()}
+	if err == nil {
+		b.Advertised = hostPort(ownHost, ownPort)
+	}
+	r.seen.note(b)
+	return ownHost, ownPort, err
+}
+
+func (r *router) addressFor(node int32, host string, port int32) (string, int32, error) {
 	switch r.Mode {
 	case Sidecar:
 		return host, int32(r.AdvertisedPort), nil

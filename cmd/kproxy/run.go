@@ -20,6 +20,7 @@ import (
 	"kproxy/internal/logging"
 	"kproxy/internal/memlimit"
 	"kproxy/internal/reload"
+	"kproxy/internal/status"
 	"kproxy/metrics"
 	"kproxy/proxy"
 )
@@ -105,7 +106,8 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	opts := cfg.Proxy
 	opts.Logger = logs.Limited()
-	opts.Metrics = metrics.New(registry, metrics.Options{MaxTopics: cfg.MaxTopics, Zones: cfg.Zones, Version: buildVersion()})
+	tap := status.NewTap(registry)
+	opts.Metrics = metrics.New(tap, metrics.Options{MaxTopics: cfg.MaxTopics, Zones: cfg.Zones, Version: buildVersion()})
 
 	adminServer, err := admin.Start(cfg.AdminAddress, registry, opts.Logger)
 	if err != nil {
@@ -116,6 +118,13 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	if err != nil {
 		return fmt.Errorf("cannot start the proxy: %w", err)
 	}
+	page := status.New(status.Options{
+		Version: buildVersion(), Listen: p.Addr().String(), Upstream: opts.Bootstrap, Mode: opts.Routing.Mode, Estimate: opts.Estimate,
+		Metrics: registry, Tap: tap, Brokers: p.Brokers, Clients: p.Clients, Ready: adminServer.Ready,
+	})
+	page.SetRules(cfg.DescribeRules())
+	go page.Run(ctx)
+	adminServer.SetStatus(page)
 	adminServer.SetClients(p.Clients)
 	adminServer.SetReady(true)
 	log.Info("listening", "listen", p.Addr().String(), "admin", adminServer.Addr().String(),
@@ -128,6 +137,7 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 				return err
 			}
 			logs.Set(next.Log)
+			page.SetRules(next.DescribeRules())
 			return nil
 		},
 		Loaded: opts.Metrics.SetConfigLoaded,

@@ -1,4 +1,4 @@
-// Package admin serves kproxy's read-only HTTP pages: metrics, health and clients.
+// Package admin serves kproxy's read-only HTTP pages: status, metrics, health and clients.
 package admin
 
 import (
@@ -23,6 +23,7 @@ type Server struct {
 	addr    net.Addr
 	ready   atomic.Bool
 	clients atomic.Pointer[func() clients.Report]
+	status  atomic.Pointer[http.Handler]
 	done    chan struct{}
 }
 
@@ -44,6 +45,7 @@ func Start(address string, metrics prometheus.Gatherer, log *slog.Logger) (*Serv
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", s.readyz)
 	mux.HandleFunc("GET /clients", s.listClients)
+	mux.HandleFunc("GET /{$}", s.showStatus)
 	s.http = &http.Server{
 		Handler:        mux,
 		ReadTimeout:    10 * time.Second,
@@ -61,6 +63,12 @@ func (s *Server) Addr() net.Addr { return s.addr }
 
 // SetReady decides whether /readyz answers 200 or 503.
 func (s *Server) SetReady(ready bool) { s.ready.Store(ready) }
+
+// Ready reports what SetReady was last told.
+func (s *Server) Ready() bool { return s.ready.Load() }
+
+// SetStatus makes page serve /.
+func (s *Server) SetStatus(page http.Handler) { s.status.Store(&page) }
 
 // SetClients makes /clients show what report returns.
 func (s *Server) SetClients(report func() clients.Report) { s.clients.Store(&report) }
@@ -82,6 +90,14 @@ func (s *Server) serve(listener net.Listener, log *slog.Logger) {
 func (s *Server) readyz(w http.ResponseWriter, _ *http.Request) {
 	if s.ready.Load() {
 		reply(w, http.StatusOK, "ok")
+	} else {
+		reply(w, http.StatusServiceUnavailable, "not ready")
+	}
+}
+
+func (s *Server) showStatus(w http.ResponseWriter, r *http.Request) {
+	if page := s.status.Load(); page != nil {
+		(*page).ServeHTTP(w, r)
 	} else {
 		reply(w, http.StatusServiceUnavailable, "not ready")
 	}

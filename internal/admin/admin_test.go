@@ -77,9 +77,17 @@ func TestClientIDsStayText(t *testing.T) {
 	expect(t, s, "GET", "/clients", 200, `"client_id":"\u003cscript\u003e\"\n"`)
 }
 
+func TestStatusIsOnlyAtTheRoot(t *testing.T) {
+	s := start(t, prometheus.NewRegistry())
+	expect(t, s, "GET", "/", 503, "not ready")
+	s.SetStatus(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "the page") }))
+	expect(t, s, "GET", "/", 200, "the page")
+	expect(t, s, "GET", "/index.html", 404, "")
+}
+
 func TestPagesAreReadOnly(t *testing.T) {
 	s := start(t, prometheus.NewRegistry())
-	for _, path := range []string{"/metrics", "/livez", "/readyz", "/clients"} {
+	for _, path := range []string{"/", "/metrics", "/livez", "/readyz", "/clients"} {
 		expect(t, s, "POST", path, 405, "")
 	}
 	expect(t, s, "HEAD", "/livez", 200, "")

@@ -38,6 +38,15 @@ func (c *Config) Summary() string {
 	return b.String()
 }
 
+// DescribeRules returns each rule in the words of Summary.
+func (c *Config) DescribeRules() []string {
+	var rules []string
+	for _, r := range c.Proxy.Rules {
+		rules = append(rules, describeRule(r))
+	}
+	return rules
+}
+
 // Cautions are about what is meant but hard to undo. Unlike Warnings they are
 // for whoever writes the file, not for the log of each start.
 func (c *Config) Cautions() []string {

@@ -1,0 +1,196 @@
+package status
+
+import (
+	"fmt"
+	"html"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/internal/clients"
+	"kproxy/metrics"
+	"kproxy/proxy"
+)
+
+type rig struct {
+	*testing.T
+	page     *Page
+	metrics  *metrics.Metrics
+	clients  clients.Registry
+	brokers  []proxy.Broker
+	draining bool
+	clock    time.Time
+}
+
+func newRig(t *testing.T) *rig {
+	registry := prometheus.NewRegistry()
+	tap := NewTap(registry)
+	r := &rig{T: t, metrics: metrics.New(tap, metrics.Options{MaxTopics: 200}), clock: time.Now()}
+	r.metrics.SetRewriteEnabled(true)
+	r.page = New(Options{
+		Estimate: true, Metrics: registry, Tap: tap, Clients: r.clients.Report,
+		Brokers: func() []proxy.Broker { return r.brokers }, Ready: func() bool { return !r.draining },
+	})
+	r.tick()
+	return r
+}
+
+func (r *rig) tick() {
+	r.clock = r.clock.Add(sampleEvery)
+	r.page.history.add(r.page.options.Tap.read(r.clock))
+}
+
+func (r *rig) pass(d metrics.Direction, topic string, client, broker int) {
+	r.metrics.AddBatches(d, metrics.Client, "none", "v2", 1, client)
+	r.metrics.AddBatches(d, metrics.Broker, "zstd", "v2", 1, broker)
+	r.metrics.AddTopicBytes(d, topic, true, client, broker)
+}
+
+func (r *rig) get() *httptest.ResponseRecorder {
+	r.Helper()
+	w := httptest.NewRecorder()
+	r.page.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+	if bad := regexp.MustCompile(`NaN|\bInf\b|Zgotmpl|%!`).FindString(w.Body.String()); w.Code != http.StatusOK || bad != "" {
+		r.Fatalf("status %d, with %q in %s", w.Code, bad, w.Body)
+	}
+	return w
+}
+
+func (r *rig) text() string {
+	r.Helper()
+	_, body, _ := strings.Cut(r.get().Body.String(), "<body>")
+	return html.UnescapeString(strings.Join(strings.Fields(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(body, " ")), " "))
+}
+
+func (r *rig) want(texts ...string) {
+	r.Helper()
+	got := r.text()
+	for _, text := range texts {
+		if !strings.Contains(got, text) {
+			r.Errorf("no %q in: %s", text, got)
+		}
+	}
+}
+
+func TestEmptySectionsSayWhy(t *testing.T) {
+	r := newRig(t)
+	r.want("No records yet", "just started", "No batch has been sampled", "There are no rules", "No broker is known", "No client has connected")
+	r.pass(metrics.Produce, "refused", 0, 0)
+	r.tick()
+	r.page.options.Estimate = false
+	r.clients.Request(clients.Identity{}, kmsg.Produce, 9)
+	r.want("Nothing has been produced in the last 1 min", "No records have passed", "0% of one core", "Estimates are off", "None of those seen")
+}
+
+func TestFigures(t *testing.T) {
+	r := newRig(t)
+	r.pass(metrics.Produce, "orders", 10e6, 2e6)
+	r.pass(metrics.Fetch, "orders", 3e6, 2e6)
+	r.metrics.AddCodecWork(metrics.Produce, metrics.CodecWork{Codec: "zstd", Op: "compress", RawBytes: 10e6, CompressedBytes: 2e6, CPU: time.Second / 4})
+	r.metrics.AddEstimates(metrics.Fetch, []metrics.Estimate{
+		{Codec: "current", Bytes: 2000}, {Codec: "none", Bytes: 8000}, {Codec: "gzip", Level: 6, Bytes: 1000, CPU: 80 * time.Microsecond},
+	})
+	r.tick()
+	r.want("80% saved 8 MB saved: 10 MB → 2 MB", "50% added 1 MB added: 2 MB → 3 MB", "5% of one core 250 ms since",
+		"from clients 2 MB/s to brokers 400 kB/s", "from brokers 400 kB/s to clients 600 kB/s", "zstd 5%",
+		"orders 10 MB → 2 MB 80% saved 2 MB → 3 MB 50% added", "zstd compress 10 MB 5.0× 250 ms 25 s",
+		"Fetched, on a sample of 2 kB", "none 400% – as it came 100% – gzip 6 50% 10 s")
+
+	r.tick()
+	r.want("from clients 0 B/s")
+	if got, want := r.page.view(r.clock).Charts[0].Lines[1].Points, "500.0,80.0 550.0,80.0 600.0,100.0 "; got != want {
+		t.Errorf("the line to brokers is %q, want %q", got, want)
+	}
+}
+
+func TestHistoryIsBoundedAndTotalsAreNot(t *testing.T) {
+	r := newRig(t)
+	r.pass(metrics.Produce, "orders", 1000, 100)
+	for range 2 * maxSamples {
+		r.tick()
+	}
+	if got := len(r.page.history.samples); got != maxSamples {
+		t.Errorf("%d samples are kept, want %d", got, maxSamples)
+	}
+	r.want("Nothing has been produced in the last 15 min", "90% saved")
+}
+
+func TestSamplingDoesNotGrowWithTopics(t *testing.T) {
+	r := newRig(t)
+	for i := range 200 {
+		r.pass(metrics.Produce, fmt.Sprint("topic-", i), 2, 1)
+	}
+	if allocs := testing.AllocsPerRun(200, r.tick); allocs > 60 {
+		t.Errorf("a sample makes %v allocations", allocs)
+	}
+}
+
+func TestNotices(t *testing.T) {
+	r := newRig(t)
+	if got := r.page.view(r.clock).Notices; len(got) > 0 {
+		t.Errorf("a healthy kproxy has %v", got)
+	}
+	r.draining = true
+	r.metrics.SetRewriteEnabled(false)
+	r.metrics.SetCredentialsLoaded(false)
+	r.metrics.AddRewriteErrors(metrics.Fetch, "crc", 3)
+	r.metrics.AddUpstreamErrors("dial", 1)
+	r.brokers = []proxy.Broker{{NodeID: 7, Address: "kafka-7:9092"}}
+	r.want("Shutting down", "Rewriting is off", "A reload failed", "since the start: 3.", "Trouble with a broker", "7 kafka-7:9092 no route")
+	for range time.Minute/sampleEvery + 1 {
+		r.tick()
+	}
+	if strings.Contains(r.text(), "Trouble with a broker") {
+		t.Error("the notice outlasts its minute")
+	}
+}
+
+func TestNamesStayText(t *testing.T) {
+	r := newRig(t)
+	name := func(of string) string { return of + "<img src=x>\u202e\x00" + strings.Repeat("W", 5000) }
+	r.pass(metrics.Produce, name("topic"), 2, 1)
+	r.clients.Request(clients.Identity{ClientID: name("id\xff"), Software: name("software")}, kmsg.Produce, 0)
+	r.brokers = []proxy.Broker{{Address: name("own"), Advertised: name("given")}}
+	r.page.SetRules([]string{name("rule")})
+	for _, of := range []string{"topic", `id\xff`, "software", "own", "given", "rule"} {
+		r.want(of + `<img src=x>\u202e\x00WWW`)
+	}
+	w := r.get()
+	for _, raw := range []string{"<img", "\u202e", "\xff", strings.Repeat("W", maxRuleText)} {
+		if strings.Contains(w.Body.String(), raw) {
+			t.Errorf("the page has %.20q", raw)
+		}
+	}
+	if got := w.Header().Get("Content-Security-Policy"); !strings.HasPrefix(got, "default-src 'none';") || strings.Contains(got, "unsafe") {
+		t.Errorf("the policy is %q", got)
+	}
+}
+
+func TestLongListsAreCut(t *testing.T) {
+	r := newRig(t)
+	for i := range 1200 {
+		r.pass(metrics.Produce, fmt.Sprint("topic-", i%100), i, i)
+		r.clients.Request(clients.Identity{ClientID: fmt.Sprint("client-", i)}, kmsg.Produce, 0)
+	}
+	r.want("Topic Produced Fetched topic-99 ", "92 more in /metrics", "1000 clients", "980 more in /clients", "bounded: 200")
+	if got := r.get().Body.Len(); got > 32<<10 {
+		t.Errorf("the page has %d bytes", got)
+	}
+}
+
+func TestRoundingMisleadsNobody(t *testing.T) {
+	for _, c := range [][2]string{
+		{size(999_600), "1 MB"}, {size(0.2), "0.2 B"}, {percent(0.001), "<1%"}, {percent(0.999), ">99%"},
+		{seconds(123456), "123000 s"}, {visible("naïve 日本", maxName), "naïve 日本"},
+	} {
+		if c[0] != c[1] {
+			t.Errorf("got %q, want %q", c[0], c[1])
+		}
+	}
+}
