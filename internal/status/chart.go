@@ -49,13 +49,13 @@ func charts(samples []sample) []chart {
 			{"from brokers", "in", func(s sample) float64 { return s.fetch.in }},
 			{"to clients", "out", func(s sample) float64 { return s.fetch.out }},
 		}),
-		draw("CPU per codec, of one core", "No codec has run", samples, func(n float64) string { return short(100*n) + "%" }, cpu),
+		draw("CPU per codec, of one core", "No codec has run", samples, ofCore, cpu),
 	}
 }
 
 func draw(title, idle string, samples []sample, format func(float64) string, counters []counter) chart {
 	if len(samples) < 2 {
-		return chart{Title: title, Empty: "kproxy has just started. The chart begins in a few seconds."}
+		return chart{Title: title, Empty: "kproxy has just started, and has yet to measure this."}
 	}
 	first, last := samples[0], samples[len(samples)-1]
 	rate := func(c counter, i int) float64 {

@@ -9,17 +9,18 @@ import (
 	dto "github.com/prometheus/client_model/go"
 )
 
-// cpuTotal is the CPU of all codecs: a share of one core of late, and the time since the start.
+// cpuTotal is the CPU of all codecs: a share of one core of late, if there are
+// samples yet, and the time since the start.
 type cpuTotal struct{ Share, Time string }
 
 func newCPUTotal(m snapshot, recent []sample) cpuTotal {
-	total := cpuTotal{Share: absent, Time: seconds(m.sum(codecCPU))}
+	total := cpuTotal{Time: seconds(m.sum(codecCPU))}
 	if len(recent) > 1 {
 		first, last, used := recent[0], recent[len(recent)-1], 0.0
 		for i := range codecs {
 			used += last.cpu[i] - first.cpu[i]
 		}
-		total.Share = percent(used / last.at.Sub(first.at).Seconds())
+		total.Share = ofCore(used / last.at.Sub(first.at).Seconds())
 	}
 	return total
 }
@@ -46,7 +47,7 @@ type estimates struct {
 }
 
 type estimateRow struct {
-	Name, Class string
+	Name, Level, Class string
 	// Size is against the sample as it came, and Bar against the largest row.
 	Size, Bar, PerGB string
 }
@@ -66,13 +67,12 @@ func allEstimates(m snapshot) (all []estimates) {
 		for _, s := range series {
 			codec, level := label(s, "codec"), label(s, "level")
 			row := estimateRow{
-				Name: codec, Class: codec, Size: percent(value(s) / current), Bar: fmt.Sprint(math.Ceil(100*value(s)/value(series[0])), "%"),
+				Name: codec, Level: level, Class: codec,
+				Size: percent(value(s) / current), Bar: fmt.Sprint(math.Ceil(100*value(s)/value(series[0])), "%"),
 				PerGB: perGB(m.sum(cpu, direction, pair{"codec", codec}, pair{"level", level}), raw),
 			}
 			if codec == "current" {
 				row.Name = "as it came"
-			} else if level != "" {
-				row.Name += " " + level
 			}
 			e.Rows = append(e.Rows, row)
 		}

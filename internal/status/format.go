@@ -62,6 +62,14 @@ func percent(share float64) string {
 	}
 }
 
+// ofCore is finer than percent, since codecs often take far under 1% of a core.
+func ofCore(cores float64) string {
+	if cores > 0 && cores < 0.0001 {
+		return "<0.01%"
+	}
+	return short(math.Round(cores*1e4)/100) + "%"
+}
+
 func seconds(n float64) string {
 	if n > 0 && n < 1 {
 		return short(n*1000) + " ms"

@@ -100,7 +100,7 @@ func TestFigures(t *testing.T) {
 	r.want("80% saved 8 MB saved: 10 MB → 2 MB", "50% added 1 MB added: 2 MB → 3 MB", "5% of one core 250 ms since",
 		"from clients 2 MB/s to brokers 400 kB/s", "from brokers 400 kB/s to clients 600 kB/s", "zstd 5%",
 		"orders 10 MB → 2 MB 80% saved 2 MB → 3 MB 50% added", "zstd compress 10 MB 5.0× 250 ms 25 s",
-		"Fetched, on a sample of 2 kB", "none 400% – as it came 100% – gzip 6 50% 10 s")
+		"Fetched, on a sample of 2 kB", "none 400% – as it came 100% – gzip level 6 50% 10 s")
 
 	r.tick()
 	r.want("from clients 0 B/s")
@@ -187,7 +187,7 @@ func TestLongListsAreCut(t *testing.T) {
 func TestRoundingMisleadsNobody(t *testing.T) {
 	for _, c := range [][2]string{
 		{size(999_600), "1 MB"}, {size(0.2), "0.2 B"}, {percent(0.001), "<1%"}, {percent(0.999), ">99%"},
-		{seconds(123456), "123000 s"}, {visible("naïve 日本", maxName), "naïve 日本"},
+		{ofCore(0.00001), "<0.01%"}, {ofCore(0.000445), "0.04%"}, {seconds(123456), "123000 s"}, {visible("naïve 日本", maxName), "naïve 日本"},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("got %q, want %q", c[0], c[1])

@@ -53,7 +53,7 @@ func (t *Tap) Unregister(c prometheus.Collector) bool { return t.next.Unregister
 
 func (t *Tap) read(now time.Time) sample {
 	s := sample{at: now}
-	t.each(batchBytes, s.flows.add)
+	t.each(batchBytes, s.add)
 	t.each(codecCPU, func(m *dto.Metric) {
 		if i := slices.Index(codecs[:], label(m, "codec")); i >= 0 {
 			s.cpu[i] += value(m)
