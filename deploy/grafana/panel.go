@@ -56,7 +56,7 @@ func (p panel) builder(id, width uint32) cog.Builder[dashboard.Panel] {
 		}
 		return describe(stat.NewPanelBuilder(), p, id, width).Height(4).
 			ReduceOptions(last).Thresholds(p.thresholds()).Mappings(p.mappings()).
-			TextMode(text).GraphMode(common.BigValueGraphModeNone).ColorMode(common.BigValueColorModeValue)
+			Orientation(common.VizOrientationAuto).TextMode(text).GraphMode(common.BigValueGraphModeNone).ColorMode(common.BigValueColorModeValue)
 	case bars:
 		return describe(bargauge.NewPanelBuilder(), p, id, width).Height(8).
 			ReduceOptions(last).Thresholds(p.thresholds()).Min(0).
