@@ -24,6 +24,7 @@ unit:
 	@if command -v "$$(go env CC)" >/dev/null; then set -x; go test -race ./...; \
 	elif [ "$$CI" = true ]; then echo "$$(go env CC) is missing, and CI=true allows no skip"; exit 1; \
 	else echo "SKIP race detector: $$(go env CC) is missing"; set -x; go test ./...; fi
+	go test -C deploy/grafana ./...
 
 # Run from inside its folder, go test shows the lines about skips and downloads.
 # The tests mostly wait, so more run at once than there may be cores.

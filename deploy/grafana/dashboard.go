@@ -15,6 +15,7 @@ type row struct {
 
 const gridWidth = 24
 
+//nolint:staticcheck // the SDK prefers schema v2, which older Grafanas cannot load
 func newDashboard() *dashboard.DashboardBuilder {
 	d := dashboard.NewDashboardBuilder("kproxy").
 		Uid("kproxy").
