@@ -15,15 +15,19 @@ import (
 	"kproxy/e2e/internal/suite"
 )
 
+// The sidecars run the configuration of deploy/kustomize, with only its addresses replaced.
 func TestSidecarsSendClientsToEachOther(t *testing.T) {
 	t.Parallel()
+	_, deployed := kustomized(t)
+	// The rig fills in those that are empty.
+	yaml := relocated(t, deployed, "127.0.0.1:9092", "", "0.0.0.0:9192", "", "0.0.0.0:9190", "")
 	forEach(t, mainClients, func(t *testing.T, c client.Client) {
 		cluster := threeBrokers(t)
 		port := loopback.Reserve(t)
 		var sidecars []*kproxy.Proxy
 		for _, b := range cluster.Brokers {
 			listen := netip.AddrPortFrom(b.Addr.Addr(), port)
-			sidecars = append(sidecars, kproxy.StartAt(t, listen, b.Addr, "routing: {mode: sidecar}\n"+recompressing))
+			sidecars = append(sidecars, kproxy.StartAt(t, listen, b.Addr, yaml))
 		}
 
 		for i, p := range cluster.CreateTopic(t, kafka.TopicSpec{Replicas: [][]int32{{1}, {2}, {3}}}) {
