@@ -69,7 +69,7 @@ func TestHelmDefaults(t *testing.T) {
 	wantEqual(t, "ports", r.ports(t), "9192 9193 9194 9195")
 	wantEqual(t, "advertised host", r.config.At("routing", "advertised_host").String(), "kproxy.streams.svc")
 	pod := r.podTemplate.At("spec")
-	wantReloadable(t, pod, pod.At("containers", "kproxy"))
+	wantReloadable(t, pod, pod.At("containers", "kproxy"), "kproxy")
 	wantRestricted(t, pod, pod.At("containers", "kproxy"))
 }
 

@@ -16,7 +16,7 @@ func kustomized(t *testing.T) (pod manifest.Node, config string) {
 	t.Helper()
 	objects := manifest.Render(t, "kustomize", "build", "../deploy/kustomize")
 	return manifest.Find(t, objects, "StatefulSet", "kafka").At("spec", "template", "spec"),
-		manifest.Find(t, objects, "ConfigMap", "kproxy").At("data", "kproxy.yaml").String()
+		manifest.Find(t, objects, "ConfigMap", "kproxy-sidecar").At("data", "kproxy.yaml").String()
 }
 
 func TestKustomizedSidecarNeverGatesItsBroker(t *testing.T) {
@@ -28,7 +28,7 @@ func TestKustomizedSidecarNeverGatesItsBroker(t *testing.T) {
 	for _, gate := range []string{"startupProbe", "readinessProbe", "lifecycle"} {
 		wantEqual(t, gate, sidecar.At(gate).String(), "")
 	}
-	wantReloadable(t, pod, sidecar)
+	wantReloadable(t, pod, sidecar, "kproxy-sidecar")
 	wantRestricted(t, pod, sidecar)
 	wantRestricted(t, pod, pod.At("containers", "kafka"))
 }

@@ -47,8 +47,8 @@ func fileText(t *testing.T, path string) string {
 	return string(content)
 }
 
-// wantReloadable checks that a container sees changes to the ConfigMap "kproxy".
-func wantReloadable(t *testing.T, pod, container manifest.Node) {
+// wantReloadable checks that a container sees changes to a ConfigMap.
+func wantReloadable(t *testing.T, pod, container manifest.Node, configMap string) {
 	t.Helper()
 	var source string
 	for _, mount := range container.At("volumeMounts").Items() {
@@ -57,7 +57,7 @@ func wantReloadable(t *testing.T, pod, container manifest.Node) {
 			source = pod.At("volumes", mount.At("name").String(), "configMap", "name").String()
 		}
 	}
-	wantEqual(t, "ConfigMap at /etc/kproxy", source, "kproxy")
+	wantEqual(t, "ConfigMap at /etc/kproxy", source, configMap)
 }
 
 // wantRestricted checks what the Pod Security Standard of that name asks a container to set.

@@ -8,7 +8,7 @@ resources:
   - disruption-budget.yaml
 
 configMapGenerator:
-  - name: kproxy
+  - name: kproxy-sidecar
     files: [kproxy.yaml]
     options:
       # kproxy reloads the file. A hash in the name would restart the brokers for every new rule.

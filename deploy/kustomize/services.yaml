@@ -29,7 +29,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  name: kproxy
+  name: kproxy-sidecar
   labels:
     app.kubernetes.io/name: kproxy
 spec:

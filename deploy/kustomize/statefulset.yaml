@@ -89,7 +89,7 @@ spec:
 
       volumes:
         - name: kproxy
-          configMap: {name: kproxy}
+          configMap: {name: kproxy-sidecar}
 
   volumeClaimTemplates:
     - metadata:
