@@ -1,0 +1,10 @@
+global:
+  scrape_interval: 5s
+  evaluation_interval: 15s
+
+rule_files: [alerts.yaml]
+
+scrape_configs:
+  - job_name: kproxy
+    static_configs:
+      - targets: ["kproxy:9190"]
