@@ -80,6 +80,13 @@ func TestHelmServicePortsFollowTheBrokers(t *testing.T) {
 	wantEqual(t, "broker", r.config.At("upstream", "brokers", "1000002").String(), "kafka-2.example.com:9096")
 }
 
+func TestHelmExampleInTheDocs(t *testing.T) {
+	t.Parallel()
+	_, example, _ := strings.Cut(fileText(t, "../docs/deploy.md"), "# my-values.yaml")
+	example, _, _ = strings.Cut(example, "```")
+	wantEqual(t, "TLS", helmTemplate(t, defaultValues, example).config.At("listen", "tls", "enabled").String(), "true")
+}
+
 func TestHelmSNI(t *testing.T) {
 	t.Parallel()
 	r := helmTemplate(t, sniValues, "")

@@ -24,7 +24,7 @@ config:
     max_connections: 1000000
     stall_timeout: 1m30s
     codec_cores: 0.5
-  metrics: {max_topics: 0, estimate: false}
+  metrics: {max_topics: 0, estimate: false, zones: {eu-west-1a: [10.0.0.0/20, "fd00::/8"]}}
   shutdown: {delay: 15s, drain: 100s}
 service: {type: LoadBalancer, port: 443}
 resources: {limits: {memory: 2Gi}}
