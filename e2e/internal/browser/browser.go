@@ -3,12 +3,14 @@ package browser
 
 import (
 	"bufio"
+	"fmt"
 	"net/netip"
 	"os"
 	"os/exec"
 	"testing"
 
 	"kproxy/e2e/internal/proc"
+	"kproxy/e2e/internal/suite"
 	"kproxy/e2e/internal/tools"
 )
 
@@ -17,6 +19,7 @@ var flags = []string{
 	// Pipes, so that it listens on no port.
 	"--remote-debugging-pipe",
 	// Left alone it calls its makers. What the first line misses finds no address.
+	// No flag stops it asking the kernel for an IPv6 route, but that sends no packet.
 	"--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic",
 	"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 }
@@ -27,7 +30,7 @@ type Tab struct {
 	Requests []string
 	// Complaints has all that went to the console, exceptions and policy violations too.
 	Complaints []string
-	// Loads counts the documents that have been loaded.
+	// Loads counts the documents that have been asked for.
 	Loads int
 
 	t                 testing.TB
@@ -82,13 +85,16 @@ func pipe(t testing.TB) (r, w *os.File) {
 // Open loads a server's front page.
 func (tab *Tab) Open(server netip.AddrPort) {
 	tab.t.Helper()
-	before := tab.Loads
-	if failure := tab.call("Page.navigate", params{URL: "http://" + server.String() + "/"}).ErrorText; failure != "" {
+	url := "http://" + server.String() + "/"
+	if failure := tab.call("Page.navigate", params{URL: url}).ErrorText; failure != "" {
 		tab.t.Fatalf("open %s: %s", server, failure)
 	}
-	for tab.Loads == before {
-		tab.receive()
-	}
+	suite.WaitFor(tab.t, func() error {
+		if got := tab.Eval(`[location.href, document.readyState]`); got != url+",complete" {
+			return fmt.Errorf("the page is at %s", got)
+		}
+		return nil
+	})
 }
 
 // Eval returns the value of a JavaScript expression, as a string.

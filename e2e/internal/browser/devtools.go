@@ -73,12 +73,16 @@ func (tab *Tab) receive() (m message) {
 	tab.check(err)
 	tab.check(json.Unmarshal(data[:len(data)-1], &m))
 	switch m.Method {
-	case "Page.loadEventFired":
-		tab.Loads++
 	case "Network.requestWillBeSent":
-		var event struct{ Request struct{ URL string } }
+		var event struct {
+			Type    string
+			Request struct{ URL string }
+		}
 		tab.check(json.Unmarshal(m.Params, &event))
 		tab.Requests = append(tab.Requests, event.Request.URL)
+		if event.Type == "Document" {
+			tab.Loads++
+		}
 	case "Log.entryAdded", "Runtime.consoleAPICalled", "Runtime.exceptionThrown", "Page.javascriptDialogOpening":
 		tab.Complaints = append(tab.Complaints, string(m.Params))
 	}
