@@ -12,8 +12,8 @@ import (
 	"kproxy/e2e/internal/traffic"
 )
 
+// It is not parallel: three brokers and their clients need the cores to recover in time.
 func TestNoAcknowledgedRecordIsHarmedByFaults(t *testing.T) {
-	t.Parallel()
 	r := startFaultRig(t, 1)
 	r.inflict(append(r.fatalFaults(), r.survivableFaults()...))
 	r.judgeRecords()
