@@ -9,6 +9,9 @@ description: |-
   Kafka proxy that recompresses and converts record batches
   It also keeps old clients working on Kafka 4, and measures each codec.
 recommends: [ca-certificates]
+overrides:
+  rpm:
+    depends: [/bin/sh] # for the scripts
 rpm:
   buildhost: localhost # or the package would carry its builder's name
 
