@@ -9,9 +9,9 @@ listen:
 routing:
   mode: sidecar
 
-# Keep serving while load balancers notice that /readyz has failed.
 shutdown:
-  delay: 5s
+  delay: 5s # Keep serving while load balancers notice that /readyz has failed.
+  drain: 2s # New connections to this broker are refused for up to this long.
 
 log:
   format: json

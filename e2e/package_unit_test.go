@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"kproxy/e2e/internal/manifest"
 	"kproxy/e2e/internal/tools"
 )
 
@@ -55,4 +56,14 @@ func analyzeUnit(root string, args ...string) string {
 		complaints.WriteString(err.Error())
 	}
 	return complaints.String()
+}
+
+// Nothing else takes their connections while they drain, and an idle client holds a drain to its end.
+func TestLoneInstancesDrainBriefly(t *testing.T) {
+	t.Parallel()
+	for _, path := range []string{shippedConfig, "../configs/routing-sidecar.yaml", "../deploy/kustomize/kproxy.yaml"} {
+		config := textOf(t, path)
+		wantAccepted(t, config)
+		wantEqual(t, "shutdown.drain in "+path, manifest.Parse(t, config)[0].At("shutdown", "drain").String(), "2s")
+	}
 }

@@ -13,6 +13,11 @@ listen:
 admin:
   address: 127.0.0.1:9190
 
+# A restart, as in a package upgrade, refuses new connections for up to this long.
+# Raise it only where a second instance takes them.
+shutdown:
+  drain: 2s
+
 # With no rules, kproxy changes only what a client or a broker could not read.
 # rules:
 #   - produce: {codec: zstd}
