@@ -30,8 +30,13 @@ type filePanel struct {
 	Type, Title, Description string
 	Datasource               source
 	GridPos                  struct{ X, Y, W, H int }
-	FieldConfig              struct{ Defaults struct{ Unit string } }
-	Targets                  []struct {
+	FieldConfig              struct {
+		Defaults struct {
+			Unit       string
+			Thresholds struct{ Steps []struct{ Color string } }
+		}
+	}
+	Targets []struct {
 		Expr       string
 		Datasource source
 	}
@@ -119,6 +124,18 @@ func TestEveryPanelExplainsItself(t *testing.T) {
 	for _, p := range f.Panels {
 		if p.Type != "row" && (p.Title == "" || p.Description == "" || p.FieldConfig.Defaults.Unit == "" || len(p.Targets) == 0) {
 			t.Errorf("panel %d, %q, lacks a title, description, unit or query", p.ID, p.Title)
+		}
+	}
+}
+
+func TestMissingNumbersLookNeitherGoodNorBad(t *testing.T) {
+	_, f := committed(t)
+	for _, p := range f.Panels {
+		if p.Type != "stat" {
+			continue
+		}
+		if base := p.FieldConfig.Defaults.Thresholds.Steps[0].Color; base != "text" && base != "blue" {
+			t.Errorf("%q is %s when it has no data", p.Title, base)
 		}
 	}
 }

@@ -11,6 +11,7 @@ func health() row {
 				{"up", orZero("count(" + series("kproxy_build_info") + ")")},
 				{"down", orZero("count(" + ours(series("up")+" == 0") + ")")},
 			},
+			colorsOf: map[string][]dashboard.Threshold{"down": badAboveZero},
 		},
 		{
 			kind: number, title: "Versions", unit: unitCount,
@@ -22,14 +23,14 @@ func health() row {
 			description: "rewrite.enabled, or the share of instances that have it on if they differ. Required rewrites go on either way.",
 			queries:     []query{{"", "avg(" + series("kproxy_rewrite_enabled") + ")"}},
 			words:       map[string]string{"0": "Off", "1": "On"},
-			colors:      []dashboard.Threshold{{Color: "orange"}, from(1, "green")},
+			colors:      scale("orange", from(1, "green")),
 		},
 		{
 			kind: number, title: "Configuration", unit: unitCount,
 			description: "Failed: an instance cannot load its configuration, a certificate or a password, and runs on the last good one.",
 			queries:     []query{{"", "min(" + series("kproxy_config_reload_success") + ")"}},
 			words:       map[string]string{"0": "Failed", "1": "Loaded"},
-			colors:      []dashboard.Threshold{{Color: "red"}, from(1, "green")},
+			colors:      scale("red", from(1, "green")),
 		},
 		{
 			kind: number, title: "Errors", unit: unitPerSecond,
@@ -44,7 +45,7 @@ func health() row {
 			kind: number, title: "Certificate expires in", unit: unitDays, empty: "No TLS",
 			description: "Days until the first certificate in use expires.",
 			queries:     []query{{"", "(min(" + series("kproxy_tls_cert_expiry_timestamp_seconds") + ") - time()) / 86400"}},
-			colors:      []dashboard.Threshold{{Color: "text"}, from(-1e6, "red"), from(14, "orange"), from(30, "green")},
+			colors:      scale("red", from(14, "orange"), from(30, "green")),
 		},
 	}}}
 }

@@ -28,6 +28,8 @@ type panel struct {
 	queries                  []query
 	// colors apply to a number or to bars; nil is a neutral colour.
 	colors []dashboard.Threshold
+	// colorsOf replace colors for the numbers with these legends.
+	colorsOf map[string][]dashboard.Threshold
 	// words stand in for the values that are their keys.
 	words map[string]string
 	// empty is shown when the queries return nothing.
@@ -41,9 +43,15 @@ func from(value float64, color string) dashboard.Threshold {
 	return dashboard.Threshold{Value: &value, Color: color}
 }
 
+// scale colours the values below the first step with lowest.
+// Grafana writes "No data" in the base colour, so that one is neutral.
+func scale(lowest string, steps ...dashboard.Threshold) []dashboard.Threshold {
+	return append([]dashboard.Threshold{{Color: "text"}, from(-1e18, lowest)}, steps...)
+}
+
 var (
-	badAboveZero = []dashboard.Threshold{{Color: "green"}, from(0.001, "red")}
-	badBelowZero = []dashboard.Threshold{{Color: "red"}, from(0, "green")}
+	badAboveZero = scale("green", from(0.001, "red"))
+	badBelowZero = scale("red", from(0, "green"))
 )
 
 func (p panel) builder(id, width uint32) cog.Builder[dashboard.Panel] {
@@ -54,7 +62,14 @@ func (p panel) builder(id, width uint32) cog.Builder[dashboard.Panel] {
 		if len(p.queries) == 1 && p.queries[0].legend == "" {
 			text = common.BigValueTextModeValue
 		}
-		return describe(stat.NewPanelBuilder(), p, id, width).Height(4).
+		b := describe(stat.NewPanelBuilder(), p, id, width)
+		for _, q := range p.queries {
+			if steps, ok := p.colorsOf[q.legend]; ok {
+				own := dashboard.ThresholdsConfig{Mode: dashboard.ThresholdsModeAbsolute, Steps: steps}
+				b.OverrideByName(q.legend, []dashboard.DynamicConfigValue{{Id: "thresholds", Value: own}})
+			}
+		}
+		return b.Height(4).
 			ReduceOptions(last).Thresholds(p.thresholds()).Mappings(p.mappings()).
 			Orientation(common.VizOrientationAuto).TextMode(text).GraphMode(common.BigValueGraphModeNone).ColorMode(common.BigValueColorModeValue)
 	case bars:
