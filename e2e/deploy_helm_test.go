@@ -80,6 +80,15 @@ func TestHelmServicePortsFollowTheBrokers(t *testing.T) {
 	wantEqual(t, "broker", r.config.At("upstream", "brokers", "1000002").String(), "kafka-2.example.com:9096")
 }
 
+// An API server refuses the policy on a ClusterIP Service.
+func TestHelmSetsTheTrafficPolicyOnlyOnALoadBalancer(t *testing.T) {
+	t.Parallel()
+	for base, want := range map[string]string{sniValues: "Local", defaultValues: ""} {
+		r := helmTemplate(t, base, "service: {externalTrafficPolicy: Local}")
+		wantEqual(t, "policy with "+base, manifest.Find(t, r.objects, "Service", "kproxy").At("spec", "externalTrafficPolicy").String(), want)
+	}
+}
+
 func TestHelmExampleInTheDocs(t *testing.T) {
 	t.Parallel()
 	_, example, _ := strings.Cut(fileText(t, "../docs/deploy.md"), "# my-values.yaml")

@@ -37,6 +37,7 @@ service:
   port: 9192 # where clients bootstrap; in mode sni, the only port
   annotations: {}
   loadBalancerSourceRanges: []
+  externalTrafficPolicy: Cluster # or Local, with which a LoadBalancer can keep the clients' addresses
 
 resources:
   requests:
