@@ -17,6 +17,8 @@ func TestIdleBuffersAreReusedBoundedAndLetGo(t *testing.T) {
 		expect := func(want int) {
 			t.Helper()
 			synctest.Wait()
+			s.mu.Lock()
+			defer s.mu.Unlock()
 			if s.bytes != want {
 				t.Fatalf("%d bytes idle, want %d", s.bytes, want)
 			}
