@@ -27,6 +27,7 @@ type Options struct {
 type Metrics struct {
 	codecCPU, codecRaw, codecCompressed *prometheus.CounterVec
 	batches, batchBytes, topicBytes     *prometheus.CounterVec
+	cacheLookups                        *prometheus.CounterVec
 	zoneBytes                           *prometheus.CounterVec
 	skipped, failed, losses             *prometheus.CounterVec
 	rewriteDuration, upstreamDuration   *prometheus.HistogramVec
@@ -76,6 +77,7 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		batchBytes:      counter("batch_bytes_total", "Bytes of the batches delivered, as seen on each side.", batchLabels...),
 		topicBytes:      counter("topic_bytes_total", "Bytes of the batches delivered, by topic.", "direction", "peer", "topic"),
 		zoneBytes:       counter("zone_bytes_total", "Bytes of the batches delivered, by the client's zone.", "direction", "peer", "zone"),
+		cacheLookups:    counter("cache_lookups_total", "Fetched batches that were looked for among those already rewritten.", "result"),
 		skipped:         counter("rewrite_skipped_total", "Batches whose optional rewrite could not be done.", "direction", "reason"),
 		failed:          counter("rewrite_errors_total", "Partitions answered with an error because a required rewrite failed.", "direction", "reason"),
 		losses:          counter("conversion_losses_total", "Records that lost what an old format cannot hold.", "direction", "what"),

@@ -126,6 +126,12 @@ func (m *Metrics) AddLosses(d Direction, headers, timestamps int) {
 	m.losses.WithLabelValues(string(d), "timestamps").Add(float64(timestamps))
 }
 
+// AddCacheLookups counts the batches that were found already rewritten, and those that were not.
+func (m *Metrics) AddCacheLookups(hits, misses int) {
+	m.cacheLookups.WithLabelValues("hit").Add(float64(hits))
+	m.cacheLookups.WithLabelValues("miss").Add(float64(misses))
+}
+
 // AddClosed counts client connections that have ended.
 func (m *Metrics) AddClosed(reason string, n int) { m.closed.WithLabelValues(reason).Add(float64(n)) }
 

@@ -115,12 +115,13 @@ func (o *Options) check() error {
 
 func newProxy(o Options, store *credentials.Store) *Proxy {
 	limits := o.Limits.withDefaults()
+	cacheBytes := min(limits.Memory/8, math.MaxInt32) // out of the replies' half
 	p := &Proxy{
 		limits:        limits,
 		log:           cmp.Or(o.Logger, slog.Default()),
 		metrics:       o.Metrics,
 		requestMemory: budget.NewAccount(limits.Memory / 2),
-		replyMemory:   budget.NewAccount(limits.Memory / 2),
+		replyMemory:   budget.NewAccount(limits.Memory/2 - cacheBytes),
 		auto:          auto.New(limits.CodecCores, time.Now()),
 		conns:         map[*conn]struct{}{},
 	}
@@ -134,6 +135,7 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 	p.exchanges = &exchange.Shared{
 		Rewriter: rewrite.New(rewrite.Limits{
 			MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes, MaxOutputBytes: limits.MaxFrameBytes,
+			CacheBytes: int(cacheBytes),
 		}),
 		Metrics:           p.metrics,
 		MaxFrameBytes:     limits.MaxFrameBytes,

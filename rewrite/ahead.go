@@ -52,6 +52,7 @@ func (f *frame) runAhead() error {
 		panic(*v)
 	}
 	for i := range workers {
+		f.cacheHits, f.cacheMisses = f.cacheHits+workers[i].cacheHits, f.cacheMisses+workers[i].cacheMisses
 		for _, w := range workers[i].work {
 			f.work = addWork(f.work, w)
 		}

@@ -21,15 +21,19 @@ type conversion struct {
 	// from is the first offset, and cutTo if not zero the size, of v0 or v1 output.
 	from  int64
 	cutTo int
+	// merged is true if first is kproxy's own merger of the unit's batches.
+	merged bool
 
 	// out is the result, valid until the worker's next conversion. It is empty
 	// if the unit holds nothing to deliver.
 	out []byte
 	// same is true if the unit is best left as it is.
 	same bool
-	// cut is true if out lacks the unit's last records.
-	cut  bool
-	lost Shortfall
+	// beheaded is true if out lacks the unit's first records, and cut its last.
+	beheaded, cut bool
+	// firstOffset is that of out, in format v0 or v1.
+	firstOffset int64
+	lost        Shortfall
 	// apart is how many bytes, from this unit on, have proved not worth merging.
 	apart int
 }
@@ -53,6 +57,7 @@ func (w *worker) convert(c *conversion) error {
 		return w.pack(c, c.first[:record.HeaderLen], records)
 	}
 	summary, err := w.stage(c, records)
+	c.firstOffset = summary.FirstOffset
 	switch {
 	case err != nil || summary.Count == 0:
 		return err
@@ -91,6 +96,7 @@ func (w *worker) stage(c *conversion, records []byte) (record.Summary, error) {
 	}
 	for reader.Next(&rec) {
 		if 0 <= rec.Offset && rec.Offset < c.from && c.to.format < V2 {
+			c.beheaded = true
 			continue
 		}
 		if err := c.check(&summary, &rec); err != nil {

@@ -110,7 +110,7 @@ func (f *frame) rewrite(fill func(*frame) error) (Output, error) {
 	}
 	f.close() // the scratch space makes way for the results
 
-	out := Output{Results: make([]Result, len(f.parts)), Tally: Tally{Work: f.work}}
+	out := Output{Results: make([]Result, len(f.parts)), Tally: Tally{Work: f.work, CacheHits: f.cacheHits, CacheMisses: f.cacheMisses}}
 	for i := range f.parts {
 		var err error
 		if out.Results[i], err = f.result(&f.parts[i], &out.Tally); err != nil {

@@ -19,6 +19,7 @@ func FuzzRewrite(f *testing.F) {
 		}
 	}
 	f.Add(batchtest.Marker(3, 1), uint8(0), uint8(0), false)
+	cached := caching(1 << 20)
 	f.Fuzz(func(t *testing.T, set []byte, magic, c uint8, fetching bool) {
 		if len(set) >= 26 {
 			set = batchtest.Reseal(bytes.Clone(set))
@@ -30,6 +31,9 @@ func FuzzRewrite(f *testing.F) {
 			do = fetch
 		}
 		res, _ := do(t, set, policy)
+		for _, offset := range []int64{0, 0, 6} {
+			sameAsUncached(t, cached, rewrite.Partition{Records: set, Policy: policy, Offset: offset})
+		}
 		if res.Err != nil || !res.Changed || set[16] == 2 && want == rewrite.V2 {
 			return // v2 is recompressed unread
 		}

@@ -56,7 +56,7 @@ func (w *worker) merge(set []byte, part *Partition, room int) (c conversion, _ e
 
 	merged := merger.Finish(w.merged)
 	pl.have = shapeOf(merged)
-	c = conversion{unit: unit{first: merged, bytes: set[:run.bytes], lastOffset: merged.LastOffset()}, from: part.Offset}
+	c = conversion{unit: unit{first: merged, bytes: set[:run.bytes], lastOffset: merged.LastOffset()}, from: part.Offset, merged: true}
 	if c, err = w.attempt(c, pl, pl.want, policy); isMemoryError(err) {
 		return c, err
 	}

@@ -23,7 +23,7 @@ const (
 	fetch
 )
 
-// Limits bound the work. A zero field means no bound.
+// Limits bound the work. A zero field means no bound, but for CacheBytes.
 type Limits struct {
 	// MaxDecompressedBytes bounds a batch's records once decompressed.
 	MaxDecompressedBytes int
@@ -32,12 +32,16 @@ type Limits struct {
 	// MaxOutputBytes bounds what required rewrites may grow a frame to, where it
 	// cannot be trimmed.
 	MaxOutputBytes int
+	// CacheBytes is for keeping fetched batches as they were rewritten, so that the
+	// next consumer costs no codec work. Zero keeps none.
+	CacheBytes int
 }
 
 // Rewriter rewrites batches. It is safe for concurrent use, and runs at most
 // GOMAXPROCS codec calls at a time.
 type Rewriter struct {
 	limits Limits
+	cache  *cache // or nil
 	slots  chan struct{}
 	clocks [2][2][codec.Zstd + 1]cpuclock.Sampler // by direction, Op and codec
 }
@@ -47,7 +51,11 @@ func New(l Limits) *Rewriter {
 	l.MaxDecompressedBytes = cmp.Or(l.MaxDecompressedBytes, unlimited)
 	l.MaxBatchBytes = cmp.Or(l.MaxBatchBytes, unlimited)
 	l.MaxOutputBytes = cmp.Or(l.MaxOutputBytes, unlimited)
-	return &Rewriter{limits: l, slots: make(chan struct{}, runtime.GOMAXPROCS(0))}
+	r := &Rewriter{limits: l, slots: make(chan struct{}, runtime.GOMAXPROCS(0))}
+	if l.CacheBytes > 0 {
+		r.cache = &cache{limit: l.CacheBytes}
+	}
+	return r
 }
 
 // unlimited is beyond any Kafka frame, with room left to add to it.

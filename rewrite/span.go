@@ -169,7 +169,7 @@ func (w *worker) attempt(c conversion, pl plan, to shape, policy *Policy) (conve
 	if c.mustShrink && to.codec == policy.Target.Codec {
 		c.level = policy.Target.Level
 	}
-	if err := w.convert(&c); err != nil || w.dir == fetch || to == pl.need || c.same {
+	if err := w.convertCached(&c); err != nil || w.dir == fetch || to == pl.need || c.same {
 		return c, err
 	}
 	// A broker applies its size limit to each entry as it arrives.

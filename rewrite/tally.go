@@ -13,6 +13,8 @@ type Tally struct {
 	In, Out []Batches
 	// Work includes what was spent on batches that were then not delivered.
 	Work []Work
+	// CacheHits and CacheMisses count the batches that were looked for in the cache.
+	CacheHits, CacheMisses int
 	Shortfall
 }
 

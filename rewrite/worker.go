@@ -20,6 +20,8 @@ type worker struct {
 	staged []byte // the same records in another format
 	built  []byte // the finished batch
 	work   []Work
+
+	cacheHits, cacheMisses int
 }
 
 func (w *worker) close() {

@@ -34,6 +34,7 @@ func APILabel(key kmsg.Key) string {
 // StartSeries makes the counters of faults begin at zero, so that the first
 // fault shows as an increase.
 func StartSeries(m *metrics.Metrics) {
+	m.AddCacheLookups(0, 0)
 	for _, dir := range []metrics.Direction{metrics.Produce, metrics.Fetch} {
 		m.AddLosses(dir, 0, 0)
 		for _, reason := range rewrite.Reasons() {
@@ -60,6 +61,9 @@ func (x *exchange) counted() Relay {
 }
 
 func (x *exchange) countWork(dir metrics.Direction, t *rewrite.Tally) {
+	if t.CacheHits+t.CacheMisses > 0 {
+		x.Metrics.AddCacheLookups(t.CacheHits, t.CacheMisses)
+	}
 	for _, w := range t.Work {
 		x.Metrics.AddCodecWork(dir, metrics.CodecWork{
 			Codec: w.Codec.String(), Op: w.Op.String(), Level: w.Level,

@@ -1,0 +1,157 @@
+package rewrite
+
+import (
+	"bytes"
+	"container/list"
+	"crypto/sha256"
+	"sync"
+	"time"
+
+	"kproxy/codec"
+)
+
+const (
+	// entryOverhead is what an entry takes beside its batch.
+	entryOverhead = 400
+	// cacheIdle is the least time for which an unused cache is kept, and half of the most.
+	cacheIdle = 5 * time.Second
+	// cachePatience bounds the wait for another consumer's work on the same batch.
+	// That one may itself be waiting, for memory that this one holds.
+	cachePatience = 10 * time.Millisecond
+)
+
+// cache keeps fetched batches as they were rewritten, for the next consumer
+// group. It is asked only with the bytes that a broker has just given to that
+// consumer, so it shows nobody a record that they may not read.
+type cache struct {
+	limit int
+
+	mu      sync.Mutex
+	entries map[cacheKey]*cacheEntry
+	order   list.List // of the finished entries' keys, oldest first
+	bytes   int
+	// used is cleared by each sweep, and sweeping is set while another is due.
+	used, sweeping bool
+}
+
+// cacheKey is all that a conversion's output depends on, unless it is cut.
+type cacheKey struct {
+	source     [sha256.Size]byte
+	to         shape
+	level      int
+	mustShrink bool
+}
+
+// cacheEntry never changes once done is closed.
+type cacheEntry struct {
+	done chan struct{}
+	// kept is false if the work failed, or was for its own consumer only.
+	kept bool
+
+	out         []byte
+	same        bool
+	lost        Shortfall
+	firstOffset int64
+}
+
+// convertCached is convert, at most once for each batch and shape.
+func (w *worker) convertCached(c *conversion) error {
+	// Without compressing, a conversion costs no more than its key would. A merged
+	// batch depends on where a fetch began, so it seldom comes again.
+	if w.cache == nil || w.dir != fetch || c.to.codec == codec.None || c.merged {
+		return w.convert(c)
+	}
+	key := cacheKey{sha256.Sum256(c.bytes), c.to, c.level, c.mustShrink}
+	entry, ours := w.cache.claim(key)
+	if !ours && entry.await() && entry.serves(c) {
+		w.cacheHits++
+		c.out, c.same = entry.out, entry.same
+		c.lost.add(&entry.lost)
+		return nil
+	}
+	w.cacheMisses++
+	if !ours {
+		return w.convert(c)
+	}
+
+	defer w.cache.finish(key, entry) // on a panic too
+	alone := *c
+	alone.lost = Shortfall{} // what the plan has skipped is this consumer's own
+	err := w.convert(&alone)
+	if entry.kept = err == nil && !alone.cut && !alone.beheaded && len(alone.out) <= w.cache.limit/8; entry.kept {
+		entry.out, entry.same, entry.lost, entry.firstOffset = bytes.Clone(alone.out), alone.same, alone.lost, alone.firstOffset
+	}
+	alone.lost.add(&c.lost)
+	*c = alone
+	return err
+}
+
+// serves reports whether c would have left nothing out either.
+func (e *cacheEntry) serves(c *conversion) bool {
+	return c.to.format == V2 || c.from <= e.firstOffset && (c.cutTo == 0 || len(e.out) <= c.cutTo)
+}
+
+func (e *cacheEntry) await() (kept bool) {
+	select {
+	case <-e.done:
+		return e.kept
+	default: // most hits need no timer
+	}
+	select {
+	case <-e.done:
+		return e.kept
+	case <-time.After(cachePatience):
+		return false
+	}
+}
+
+// claim returns the key's entry. If that is new, the caller must fill and finish it.
+func (c *cache) claim(key cacheKey) (_ *cacheEntry, isNew bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.used = true; !c.sweeping {
+		c.sweeping = true
+		time.AfterFunc(cacheIdle, c.sweep)
+	}
+	if entry := c.entries[key]; entry != nil {
+		return entry, false
+	}
+	if c.entries == nil {
+		c.entries = map[cacheKey]*cacheEntry{}
+	}
+	entry := &cacheEntry{done: make(chan struct{})}
+	c.entries[key] = entry
+	return entry, true
+}
+
+// finish drops the oldest entries, not the least used: consumers read forwards.
+func (c *cache) finish(key cacheKey, entry *cacheEntry) {
+	close(entry.done)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !entry.kept {
+		delete(c.entries, key)
+		return
+	}
+	c.order.PushBack(key)
+	c.bytes += cap(entry.out) + entryOverhead
+	c.shrinkTo(c.limit)
+}
+
+func (c *cache) shrinkTo(limit int) {
+	for c.bytes > limit {
+		key := c.order.Remove(c.order.Front()).(cacheKey)
+		c.bytes -= cap(c.entries[key].out) + entryOverhead
+		delete(c.entries, key)
+	}
+}
+
+func (c *cache) sweep() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sweeping, c.used = c.used, false; c.sweeping {
+		time.AfterFunc(cacheIdle, c.sweep)
+	} else if c.shrinkTo(0); len(c.entries) == 0 {
+		c.entries = nil // a map never shrinks
+	}
+}
