@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -17,12 +16,8 @@ import (
 	"kproxy/metrics"
 )
 
-const (
-	// windowBytes is each direction's read buffer, which streamed frames pass through.
-	windowBytes = 16 << 10
-	// maxInFlight is how many requests may await a reply before kproxy stops reading.
-	maxInFlight = 64
-)
+// maxInFlight is how many requests may await a reply before kproxy stops reading.
+const maxInFlight = 64
 
 // conn is a client's connection and its broker connection. One goroutine
 // forwards requests and another returns replies, with a queue between them.
@@ -34,10 +29,10 @@ type conn struct {
 	client, broker     *socket
 	fromClient         *stallReader
 	toClient, toBroker *stallWriter
-	requests, replies  *bufio.Reader
+	requests, replies  *window
 	ctx                context.Context // ends when no more replies can come
 	cancel             context.CancelFunc
-	queue              chan pending
+	queue              chan *pending
 	inFlight           atomic.Int32
 	replied            chan struct{} // a hint that inFlight has fallen
 	reason             atomic.Pointer[closeReason]
@@ -67,14 +62,14 @@ func newConn(p *Proxy, client *socket, l *upstream.Link) *conn {
 		log:     p.log.With("client", client.tcp.RemoteAddr().String(), "broker", l.Address),
 		client:  client,
 		broker:  newSocket(l.Stream, l.TCP, p.metrics, metrics.Broker),
-		queue:   make(chan pending, maxInFlight),
+		queue:   make(chan *pending, maxInFlight),
 		replied: make(chan struct{}, 1),
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.fromClient = &stallReader{socket: c.client, timeout: p.limits.StallTimeout}
 	c.toClient, c.toBroker = &stallWriter{socket: c.client}, &stallWriter{socket: c.broker}
-	c.requests = bufio.NewReaderSize(c.fromClient, windowBytes)
-	c.replies = bufio.NewReaderSize(c.broker, windowBytes)
+	c.requests = &window{source: c.fromClient}
+	c.replies = &window{source: c.broker}
 	c.lastClientID.Store(new(""))
 	return c
 }

@@ -26,7 +26,7 @@ func (c *conn) checkDrain() {
 		return
 	}
 	if !c.backlog.counted {
-		c.backlog = backlog{counted: true, bytes: c.requests.Buffered() + c.client.unread()}
+		c.backlog = backlog{counted: true, bytes: c.requests.Buffered() + c.client.tcp.unread()}
 		if c.client.encrypted() {
 			c.backlog.bytes += tlsReadAhead
 		}
@@ -39,13 +39,11 @@ func (c *conn) checkDrain() {
 
 // hasInput does not wait.
 func (c *conn) hasInput() bool {
-	if c.requests.Buffered() > 0 || c.client.unread() > 0 {
+	if c.requests.Buffered() > 0 || c.client.tcp.unread() > 0 {
 		return true
 	}
-	c.fromClient.idle()
 	c.fromClient.interrupt() // so that only what TLS has buffered can come
-	_, err := c.requests.Peek(1)
-	return err == nil
+	return c.requests.Await() == nil
 }
 
 // dismissIfDrained is step 2. Both goroutines call it, since either may be the last.

@@ -29,6 +29,9 @@ type pending struct {
 // that a broker's hang-up reaches the client at once.
 func (c *conn) returnReplies() error {
 	for {
+		if err := c.replies.Await(); err != nil {
+			return c.awaiting(err)
+		}
 		n, err := wire.PeekLen(c.replies, math.MaxInt32-wire.SizeLen)
 		if err != nil {
 			return c.awaiting(err)
@@ -36,7 +39,7 @@ func (c *conn) returnReplies() error {
 		select {
 		case p := <-c.queue:
 			c.proxy.metrics.ObserveUpstream(exchange.APILabel(p.key), time.Since(p.sent))
-			if err := c.returnReply(&p, n); err != nil {
+			if err := c.returnReply(p, n); err != nil {
 				return err
 			}
 			c.served = c.served || p.key != kmsg.ApiVersions

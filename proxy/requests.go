@@ -15,6 +15,9 @@ import (
 
 // This file is the request goroutine, and the exchange.Relay that it offers.
 
+// longestHeader cuts off only an absurd client id, and only for rules and the log.
+const longestHeader = 16 << 10
+
 func (c *conn) forwardRequests() error {
 	host := c.client.tcp.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 	session := c.proxy.exchanges.NewSession(c, host, c.log)
@@ -28,7 +31,7 @@ func (c *conn) forwardRequests() error {
 			return err
 		}
 		c.backlog.bytes -= n
-		start, err := wire.Peek(c.requests, n)
+		start, err := wire.Peek(c.requests, min(n, longestHeader))
 		if err != nil {
 			return err
 		}
@@ -49,8 +52,7 @@ func (c *conn) forwardRequests() error {
 // nextFrame waits for as long as it takes for a frame to begin, and returns its
 // length. From then on the client has the stall timeout to send the rest.
 func (c *conn) nextFrame() (int, error) {
-	c.fromClient.idle()
-	if _, err := c.requests.Peek(1); err != nil {
+	if err := c.requests.Await(); err != nil {
 		return 0, err
 	}
 	c.fromClient.beginFrame()
@@ -77,7 +79,7 @@ func (c *conn) handle(session *exchange.Session, header wire.Header, n int) erro
 func (c *conn) expect(p pending) {
 	p.sent = time.Now()
 	c.inFlight.Add(1)
-	c.queue <- p
+	c.queue <- &p
 }
 
 func (c *conn) Stream(edit exchange.Edit) error {

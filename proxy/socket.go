@@ -12,16 +12,20 @@ import (
 
 // socket is a connection that counts its bytes as they pass.
 type socket struct {
-	// conn is tcp, or TLS on top of it.
+	// conn is tcp, or TLS on the same socket.
 	conn           net.Conn
-	tcp            *net.TCPConn
+	tcp            *tcpConn
+	first          [1]byte
 	peer           metrics.Peer
 	metrics        *metrics.Metrics
 	received, sent prometheus.Counter
 }
 
 func newSocket(conn net.Conn, tcp *net.TCPConn, m *metrics.Metrics, peer metrics.Peer) *socket {
-	s := &socket{conn: conn, tcp: tcp, peer: peer, metrics: m}
+	s := &socket{conn: conn, tcp: newTCPConn(tcp), peer: peer, metrics: m}
+	if conn == tcp {
+		s.conn = s.tcp
+	}
 	s.received, s.sent = m.NetworkBytes(peer)
 	return s
 }
@@ -40,6 +44,15 @@ func (s *socket) Read(p []byte) (int, error) {
 	n, err := s.conn.Read(p)
 	s.received.Add(float64(n))
 	return n, err
+}
+
+func (s *socket) await() (*windowBuffer, int, error) {
+	if s.encrypted() {
+		return awaitByByte(s, &s.first)
+	}
+	buf, n, err := s.tcp.await()
+	s.received.Add(float64(n))
+	return buf, n, err
 }
 
 func (s *socket) Write(p []byte) (int, error) {

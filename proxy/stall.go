@@ -19,19 +19,16 @@ var errInterrupted = errors.New("interrupted")
 type stallReader struct {
 	socket  *socket
 	timeout time.Duration
-	inFrame bool
 	left    time.Duration
 
 	// mu guards the socket's read deadline, and what follows.
 	mu       sync.Mutex
 	deadline time.Time
-	// waiting is set by a read between frames, which alone may be interrupted.
+	// waiting is set by await, which alone may be interrupted.
 	waiting, interrupted bool
 }
 
-func (r *stallReader) idle() { r.inFrame = false }
-
-func (r *stallReader) beginFrame() { r.inFrame, r.left = true, r.timeout }
+func (r *stallReader) beginFrame() { r.left = r.timeout }
 
 // interrupt ends the current wait between frames, or else the next one. Any
 // goroutine may call it.
@@ -43,35 +40,39 @@ func (r *stallReader) interrupt() {
 	}
 }
 
-func (r *stallReader) Read(p []byte) (int, error) {
-	start := time.Now()
-	r.arm(start)
-	n, err := r.socket.Read(p)
-	r.left -= time.Since(start)
-	switch {
-	case !errors.Is(err, os.ErrDeadlineExceeded):
-		return n, err
-	case r.inFrame:
-		return n, fmt.Errorf("%w: it left a request half sent for %v", errStalled, r.timeout)
-	default:
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.interrupted = false
-		return n, errInterrupted
-	}
-}
-
-func (r *stallReader) arm(now time.Time) {
+// await waits between frames, for as long as it takes.
+func (r *stallReader) await() (*windowBuffer, int, error) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch r.waiting = !r.inFrame; {
-	case r.inFrame:
-		r.setDeadline(now.Add(r.left))
-	case r.interrupted:
-		r.setDeadline(now)
-	case !r.deadline.IsZero():
+	if r.waiting = true; r.interrupted {
+		r.setDeadline(time.Now())
+	} else if !r.deadline.IsZero() {
 		r.setDeadline(time.Time{})
 	}
+	r.mu.Unlock()
+
+	buf, n, err := r.socket.await()
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.interrupted, err = false, errInterrupted
+	}
+	return buf, n, err
+}
+
+// Read is for inside a frame.
+func (r *stallReader) Read(p []byte) (int, error) {
+	start := time.Now()
+	r.mu.Lock()
+	r.waiting = false
+	r.setDeadline(start.Add(r.left))
+	r.mu.Unlock()
+
+	n, err := r.socket.Read(p)
+	r.left -= time.Since(start)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("%w: it left a request half sent for %v", errStalled, r.timeout)
+	}
+	return n, err
 }
 
 func (r *stallReader) setDeadline(t time.Time) {

@@ -2,7 +2,6 @@
 package wire
 
 import (
-	"bufio"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -19,9 +18,16 @@ var ErrMalformed = errors.New("malformed frame")
 
 var be = binary.BigEndian
 
+// Buffered is what this package needs of a bufio.Reader.
+type Buffered interface {
+	Peek(n int) ([]byte, error)
+	Discard(n int) (int, error)
+	Size() int
+}
+
 // PeekLen returns the length of the next frame without consuming any of it.
 // A frame whose content is larger than limit is an error.
-func PeekLen(r *bufio.Reader, limit int) (int, error) {
+func PeekLen(r Buffered, limit int) (int, error) {
 	prefix, err := r.Peek(SizeLen)
 	if err != nil {
 		if len(prefix) > 0 {
@@ -55,7 +61,7 @@ func IsHTTP(start []byte) bool {
 }
 
 // Peek returns the start of a frame of n bytes: all of it, or as much as r can hold.
-func Peek(r *bufio.Reader, n int) ([]byte, error) {
+func Peek(r Buffered, n int) ([]byte, error) {
 	start, err := r.Peek(min(n, r.Size()))
 	return start, noEOF(err)
 }
@@ -94,7 +100,7 @@ func Read(r io.Reader, n int, mem Memory) ([]byte, error) {
 }
 
 // Copy passes a frame of n bytes from r to w as it arrives, through r's buffer.
-func Copy(w io.Writer, r *bufio.Reader, n int) error {
+func Copy(w io.Writer, r Buffered, n int) error {
 	for n > 0 {
 		chunk, err := Peek(r, n)
 		if err != nil {

@@ -1,0 +1,116 @@
+package proxy
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// tcpConn reads and writes without telling Go's scheduler. These calls never
+// block, and announcing one wakes the runtime's monitor thread, which then costs
+// more than the call.
+type tcpConn struct {
+	*net.TCPConn
+	raw syscall.RawConn
+	// reading and writing are each for one goroutine at a time.
+	reading, writing transfer
+	// These are transfer's methods, bound once so that no call allocates.
+	tryRead, tryAwait, tryWrite func(fd uintptr) bool
+}
+
+// transfer is the arguments and results of a call in progress. Its methods
+// report false if the socket is not ready, to be called again when it is.
+type transfer struct {
+	p      []byte
+	window *windowBuffer
+	n      int
+	errno  syscall.Errno
+}
+
+func newTCPConn(conn *net.TCPConn) *tcpConn {
+	c := &tcpConn{TCPConn: conn}
+	c.raw, _ = conn.SyscallConn() // it fails only for nil
+	c.tryRead, c.tryAwait, c.tryWrite = c.reading.read, c.reading.await, c.writing.write
+	return c
+}
+
+func (t *transfer) call(trap, fd uintptr, p []byte) (n uintptr) {
+	for t.errno = unix.EINTR; t.errno == unix.EINTR; {
+		n, _, t.errno = unix.RawSyscall(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+	}
+	if t.errno != 0 {
+		return 0
+	}
+	return n
+}
+
+func (t *transfer) read(fd uintptr) bool {
+	t.n = int(t.call(unix.SYS_READ, fd, t.p))
+	return t.errno != unix.EAGAIN
+}
+
+func (t *transfer) await(fd uintptr) bool {
+	window := windowBuffers.Get().(*windowBuffer)
+	if t.n = int(t.call(unix.SYS_READ, fd, window[:])); t.n > 0 {
+		t.window = window
+	} else {
+		windowBuffers.Put(window)
+	}
+	return t.errno != unix.EAGAIN
+}
+
+func (t *transfer) write(fd uintptr) bool {
+	for t.n < len(t.p) && (t.errno == 0 || t.errno == unix.EAGAIN) {
+		if t.n += int(t.call(unix.SYS_WRITE, fd, t.p[t.n:])); t.errno == unix.EAGAIN {
+			return false
+		}
+	}
+	return true
+}
+
+// result ends a transfer, given the error of the wait.
+func (t *transfer) result(op string, err error) (int, error) {
+	n, errno := t.n, t.errno
+	*t = transfer{}
+	switch {
+	case err != nil:
+		return n, err
+	case errno != 0:
+		return n, os.NewSyscallError(op, errno)
+	case n == 0 && op == "read":
+		return 0, io.EOF
+	default:
+		return n, nil
+	}
+}
+
+func (c *tcpConn) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	c.reading.p = p
+	return c.reading.result("read", c.raw.Read(c.tryRead))
+}
+
+func (c *tcpConn) await() (*windowBuffer, int, error) {
+	err := c.raw.Read(c.tryAwait)
+	window := c.reading.window
+	n, err := c.reading.result("read", err)
+	return window, n, err
+}
+
+func (c *tcpConn) Write(p []byte) (int, error) {
+	c.writing.p = p
+	return c.writing.result("write", c.raw.Write(c.tryWrite))
+}
+
+// unread returns how many bytes the kernel holds for the socket.
+func (c *tcpConn) unread() (n int) {
+	// Both fail only on a closed socket, which holds nothing.
+	_ = c.raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) })
+	return n
+}
