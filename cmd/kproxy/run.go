@@ -114,6 +114,9 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 		return fmt.Errorf("cannot start the admin server: %w", err)
 	}
 	defer func() { err = errors.Join(err, adminServer.Close()) }()
+	if cfg.Pprof {
+		adminServer.ServeProfiles()
+	}
 	p, err := proxy.Start(opts)
 	if err != nil {
 		return fmt.Errorf("cannot start the proxy: %w", err)

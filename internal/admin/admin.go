@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/pprof"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 // Server is a running admin server. It starts out not ready.
 type Server struct {
 	http    *http.Server
+	mux     *http.ServeMux
 	addr    net.Addr
 	ready   atomic.Bool
 	clients atomic.Pointer[func() clients.Report]
@@ -37,6 +39,7 @@ func Start(address string, metrics prometheus.Gatherer, log *slog.Logger) (*Serv
 	s := &Server{addr: listener.Addr(), done: make(chan struct{})}
 
 	mux := http.NewServeMux()
+	s.mux = mux
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{
 		ErrorLog: errorLog,
 		// One failing collector should not hide the other series.
@@ -60,6 +63,13 @@ func Start(address string, metrics prometheus.Gatherer, log *slog.Logger) (*Serv
 
 // Addr returns the address that was bound.
 func (s *Server) Addr() net.Addr { return s.addr }
+
+// ServeProfiles adds Go's profiler, under /debug/pprof/.
+func (s *Server) ServeProfiles() {
+	s.mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+	s.mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	s.mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+}
 
 // SetReady decides whether /readyz answers 200 or 503.
 func (s *Server) SetReady(ready bool) { s.ready.Store(ready) }

@@ -101,3 +101,10 @@ func TestPortInUse(t *testing.T) {
 		t.Errorf("Start on a taken port: %v, want EADDRINUSE", err)
 	}
 }
+
+func TestProfilesAreServedOnlyWhenAskedFor(t *testing.T) {
+	s := start(t, prometheus.NewRegistry())
+	expect(t, s, http.MethodGet, "/debug/pprof/goroutine?debug=1", http.StatusNotFound, "not found")
+	s.ServeProfiles()
+	expect(t, s, http.MethodGet, "/debug/pprof/goroutine?debug=1", http.StatusOK, "goroutine profile")
+}

@@ -15,7 +15,7 @@ func TestAReloadAppliesOrNamesEveryKey(t *testing.T) {
 	expectEqual(t, inForce, want)
 	expectEqual(t, running, mustParse(t, minimal))
 	expectEqual(t, needRestart, strings.Fields(`upstream.bootstrap listen.address
-		routing.advertised_host routing.advertised_port routing.first_port routing.first_node_id admin.address
+		routing.advertised_host routing.advertised_port routing.first_port routing.first_node_id admin.address admin.pprof
 		limits.memory limits.max_frame_bytes limits.max_batch_bytes limits.max_decompressed_bytes limits.max_connections
 		limits.stall_timeout limits.codec_cores metrics.max_topics metrics.zones metrics.estimate shutdown.delay shutdown.drain`))
 }

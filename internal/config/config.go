@@ -26,6 +26,7 @@ type Config struct {
 	// Proxy lacks only its Logger and Metrics.
 	Proxy        proxy.Options
 	AdminAddress string
+	Pprof        bool
 	MaxTopics    int
 	Zones        map[string][]netip.Prefix
 	Shutdown     Shutdown

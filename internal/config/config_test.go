@@ -51,6 +51,7 @@ routing:
   first_node_id: 1001
 admin:
   address: :7002
+  pprof: true
 rewrite:
   enabled: false
   translate: Always
@@ -107,6 +108,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 			"a": {netip.MustParsePrefix("10.0.0.0/20"), netip.MustParsePrefix("fd00::/64")},
 			"b": {netip.MustParsePrefix("10.1.0.1/32"), netip.MustParsePrefix("10.2.0.0/16")},
 		},
+		Pprof:        true,
 		AdminAddress: ":7002",
 		Shutdown:     Shutdown{Delay: 2 * time.Second},
 		Log:          logging.Options{Level: slog.LevelDebug, JSON: true},

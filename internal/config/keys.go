@@ -60,6 +60,7 @@ func (c *Config) keys() []key {
 		{"routing.first_node_id", atStart, scalar(&routing.FirstNodeID, parseNodeID)},
 		{"routing.host_template", atStart, optional(scalar(&routing.HostTemplate, parseHostTemplate))},
 		{"admin.address", atStart, scalar(&c.AdminAddress, parseBindAddress)},
+		{"admin.pprof", atStart, scalar(&c.Pprof, booleans.parse)},
 		{"rewrite.enabled", onReload, scalar(&c.Proxy.RequiredOnly, parseNegatedBool)},
 		{"rewrite.translate", onReload, scalar(&c.Proxy.AlwaysTranslate, translateModes.parse)},
 		{"rules", onReload, ruleList(&c.Proxy.Rules)},

@@ -22,7 +22,7 @@
 {{- $_ = set $upstream "bootstrap" ($upstream.bootstrap | default (sortAlpha $addresses)) -}}
 {{- $_ = set $config "upstream" $upstream -}}
 {{- $_ = set $config "listen" (set $listen "address" ":9192") -}}
-{{- $_ = set $config "admin" (dict "address" ":9190") -}}
+{{- $_ = set $config "admin" (set ($config.admin | default dict) "address" ":9190") -}}
 {{- if eq $config.routing.mode "ports" -}}
   {{- $_ = set $config.routing "advertised_host" (include "kproxy.host" .) -}}
 {{- else -}}
