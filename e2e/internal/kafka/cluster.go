@@ -56,8 +56,10 @@ type Options struct {
 	// Secure adds a SASL listener, an authorizer and delegation tokens. Clients
 	// that do not log in, and Admin, may still do everything.
 	Secure bool
-	// Listeners are added to those of a Secure cluster.
+	// Listeners are added to the plain one. Those with SASL need Secure.
 	Listeners []Listener
+	// FullSpeed runs the JVMs as Kafka's own scripts do, for benchmarks.
+	FullSpeed bool
 	// Settings are broker properties that override the rig's.
 	Settings map[string]string
 }
@@ -84,6 +86,7 @@ type Broker struct {
 	listeners map[Listener]netip.AddrPort
 	logDir    string
 	config    string
+	fullSpeed bool
 	java      *exec.Cmd
 	process   *proc.Process
 }
@@ -139,6 +142,9 @@ func (c *Cluster) Move(t testing.TB, id int32) {
 	c.awaitBrokers(t)
 }
 
+// Process returns the broker's JVM.
+func (b *Broker) Process() *proc.Process { return b.process }
+
 func (b *Broker) shutDown(t testing.TB) {
 	t.Helper()
 	if err := b.java.Process.Signal(syscall.SIGTERM); err != nil {
@@ -170,10 +176,15 @@ func (c *Cluster) launchBroker(t testing.TB, id int32) *Broker {
 	b := &Broker{
 		ID: id, Addr: netip.AddrPortFrom(host, c.controller.Port()+uint16(n)),
 		listeners: map[Listener]netip.AddrPort{}, logDir: t.TempDir(), config: filepath.Join(t.TempDir(), "server.properties"),
+		fullSpeed: c.options.FullSpeed,
 	}
+	listeners := c.options.Listeners
 	if c.options.Secure {
+		listeners = append([]Listener{plainSASL}, listeners...)
+	}
+	if len(listeners) > 0 {
 		first := loopback.Reserve(t)
-		for i, l := range append([]Listener{plainSASL}, c.options.Listeners...) {
+		for i, l := range listeners {
 			b.listeners[l] = netip.AddrPortFrom(host, first+uint16(i))
 		}
 		b.SASLAddr = b.At(plainSASL)
@@ -201,6 +212,9 @@ func (c *Cluster) launchBroker(t testing.TB, id int32) *Broker {
 func (b *Broker) run(t testing.TB, version Version) {
 	t.Helper()
 	b.java = version.Java(t, "kafka.Kafka", b.config)
+	if b.fullSpeed {
+		tools.AtFullSpeed(b.java)
+	}
 	b.process = proc.Start(t, fmt.Sprintf("Kafka %s broker %d at %v", version, b.ID, b.Addr), b.java)
 }
 

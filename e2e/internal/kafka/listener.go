@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Listener is a further way into the brokers of a Secure cluster.
+// Listener is a further way into the brokers of a cluster.
 type Listener string
 
 const (

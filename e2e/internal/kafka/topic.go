@@ -72,6 +72,14 @@ func (c *Cluster) CreateTopic(t testing.TB, spec TopicSpec) []*Partition {
 	return partitions
 }
 
+// DeleteTopic deletes a topic. Its files go later.
+func (c *Cluster) DeleteTopic(t testing.TB, name string) {
+	t.Helper()
+	req := kmsg.NewPtrDeleteTopicsRequest()
+	req.Version, req.TopicNames = 5, []string{name}
+	MustSucceed(t, "delete "+name, ask[*kmsg.DeleteTopicsResponse](t, c.Broker(1), req).Topics[0].ErrorCode)
+}
+
 // NewPartition creates a topic of one partition on node 1, with default settings.
 func (c *Cluster) NewPartition(t testing.TB) *Partition {
 	t.Helper()

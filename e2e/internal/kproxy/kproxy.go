@@ -28,6 +28,12 @@ func Binary(t testing.TB) string {
 	return binary(t)
 }
 
+// Program is a build of kproxy, and what to add to its environment.
+type Program struct {
+	Path string
+	Env  []string
+}
+
 // Proxy is a running kproxy.
 type Proxy struct {
 	*proc.Process
@@ -38,6 +44,7 @@ type Proxy struct {
 	// Config is the path of its file.
 	Config string
 
+	program  Program
 	upstream netip.AddrPort
 	stopped  bool
 }
@@ -52,9 +59,20 @@ func Start(t testing.TB, upstream netip.AddrPort, yaml string) *Proxy {
 // StartAt is Start for a test that has reserved the listen address itself.
 func StartAt(t testing.TB, listen, upstream netip.AddrPort, yaml string) *Proxy {
 	t.Helper()
+	return Program{Path: binary(t)}.startAt(t, listen, upstream, yaml)
+}
+
+// Start is the package's Start with this program.
+func (program Program) Start(t testing.TB, upstream netip.AddrPort, yaml string) *Proxy {
+	t.Helper()
+	return program.startAt(t, netip.AddrPortFrom(loopback.Localhost, loopback.Reserve(t)), upstream, yaml)
+}
+
+func (program Program) startAt(t testing.TB, listen, upstream netip.AddrPort, yaml string) *Proxy {
+	t.Helper()
 	p := &Proxy{
 		Addr: listen, Admin: netip.AddrPortFrom(loopback.Localhost, loopback.Reserve(t)),
-		Config: filepath.Join(t.TempDir(), "kproxy.yaml"), upstream: upstream,
+		Config: filepath.Join(t.TempDir(), "kproxy.yaml"), program: program, upstream: upstream,
 	}
 	p.Configure(t, yaml)
 	p.Run(t)
@@ -64,7 +82,9 @@ func StartAt(t testing.TB, listen, upstream netip.AddrPort, yaml string) *Proxy 
 // Run starts a fresh process with the same file. It is for after Stop.
 func (p *Proxy) Run(t testing.TB) {
 	t.Helper()
-	process := proc.Start(t, "kproxy at "+p.Addr.String(), exec.Command(binary(t), "run", "--config", p.Config))
+	cmd := exec.Command(p.program.Path, "run", "--config", p.Config)
+	cmd.Env = append(os.Environ(), p.program.Env...)
+	process := proc.Start(t, "kproxy at "+p.Addr.String(), cmd)
 	p.Process, p.stopped = process, false
 	p.WaitFor(t, func() error {
 		_, err := p.Get("/readyz")

@@ -41,6 +41,18 @@ func Java(t testing.TB, artifacts []string, args ...string) *exec.Cmd {
 	return exec.Command("java", slices.Concat(jvmFlags, options, args)...)
 }
 
+// serverFlags are those of kafka-server-start.sh.
+var serverFlags = []string{
+	"-Xms1G", "-Xmx1G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
+	"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
+	"-XX:-UsePerfData", // A killed JVM would leave its file behind.
+}
+
+// AtFullSpeed gives a command from Java the full JIT, and Kafka's usual collector and heap.
+func AtFullSpeed(java *exec.Cmd) {
+	java.Args = slices.Replace(java.Args, 1, 1+len(jvmFlags), serverFlags...)
+}
+
 func pom(artifacts []string) string {
 	var dependencies strings.Builder
 	for _, artifact := range artifacts {
