@@ -3,9 +3,7 @@
 package e2e
 
 import (
-	"bytes"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -14,28 +12,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/e2e/internal/batch"
+	"kproxy/e2e/internal/corpus"
 	"kproxy/e2e/internal/kafka"
 	"kproxy/e2e/internal/kproxy"
 )
 
 // These benchmarks each run for a set time and report ratios. Use -benchtime 1x.
-
-// benchValues returns the lines of the file that KPROXY_BENCH_DATA names, or
-// else generated text.
-func benchValues(b *testing.B) (values [][]byte) {
-	path := os.Getenv("KPROXY_BENCH_DATA")
-	if path == "" {
-		for _, r := range batch.Sample(5000) {
-			values = append(values, slices.Concat(r.Key, r.Value))
-		}
-		return values
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		b.Fatal(err)
-	}
-	return bytes.Split(bytes.TrimSpace(data), []byte("\n"))
-}
 
 func batchOf(values ...[]byte) batch.Batch {
 	records := make([]batch.Record, len(values))
@@ -66,7 +48,7 @@ func paced(n, perSecond int, step func(i int)) {
 // BenchmarkMerging writes one-record batches at 500 a second, while a direct
 // consumer and one behind kproxy keep up. Then both read the topic again.
 func BenchmarkMerging(b *testing.B) {
-	cluster, values := oneBroker(b), benchValues(b)
+	cluster, values := oneBroker(b), corpus.Load(b)[0].Values
 	values = values[:min(len(values), 7500)]
 	p := cluster.NewPartition(b)
 	proxy := kproxy.Start(b, cluster.Addr(), `rules: [{fetch: {codec: zstd, merge: all, min_bytes: 64KiB, max_wait: 100ms}}]`)
@@ -122,7 +104,7 @@ func flood(b *testing.B, cluster *kafka.Cluster, proxy *kproxy.Proxy, records []
 // BenchmarkAutoUnderOverload gives codec auto half of the cores that zstd 1 would
 // need for the throughput of codec keep, and compares the two in turns.
 func BenchmarkAutoUnderOverload(b *testing.B) {
-	cluster, records := oneBroker(b), fullBatch(benchValues(b))
+	cluster, records := oneBroker(b), fullBatch(corpus.Load(b)[0].Values)
 	keep := kproxy.Start(b, cluster.Addr(), "")
 	zstd := kproxy.Start(b, cluster.Addr(), `rules: [{produce: {codec: zstd, level: 1}}]`)
 	flood(b, cluster, zstd, records) // which also warms the broker
@@ -146,7 +128,7 @@ func BenchmarkAutoUnderOverload(b *testing.B) {
 // estimates and one that does not.
 func BenchmarkEstimates(b *testing.B) {
 	const perSecond, seconds = 200, 30
-	cluster, records := oneBroker(b), fullBatch(benchValues(b))
+	cluster, records := oneBroker(b), fullBatch(corpus.Load(b)[0].Values)
 	p := cluster.NewPartition(b)
 	proxies := []*kproxy.Proxy{kproxy.Start(b, cluster.Addr(), "metrics: {estimate: false}"), kproxy.Start(b, cluster.Addr(), "")}
 	conns := []*kafka.Conn{kafka.Dial(b, proxies[0].Addr), kafka.Dial(b, proxies[1].Addr)}

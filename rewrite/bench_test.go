@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -20,12 +21,19 @@ import (
 	"kproxy/rewrite"
 )
 
-// benchRecords returns about size bytes of records: the lines of the file that
-// KPROXY_BENCH_DATA names, or else generated text.
+// benchRecords returns about size bytes of records: the lines of the file, or
+// of one in the folder, that KPROXY_BENCH_DATA names, or else generated text.
 func benchRecords(tb testing.TB, size int) []batchtest.Record {
 	path := os.Getenv("KPROXY_BENCH_DATA")
 	if path == "" {
 		return batchtest.Text(0, size/100)
+	}
+	// Of a folder, take the file that the end-to-end benchmarks put first.
+	for _, pattern := range []string{"earthquakes*.jsonl", "*.jsonl"} {
+		if files, _ := filepath.Glob(filepath.Join(path, pattern)); len(files) > 0 {
+			path = files[0]
+			break
+		}
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
