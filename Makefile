@@ -1,4 +1,4 @@
-.PHONY: build package test unit e2e soak fuzz
+.PHONY: build package test unit e2e bench soak fuzz
 
 VERSION ?= $(shell deploy/package/version.sh)
 BUILD_FLAGS ?= -trimpath
@@ -30,6 +30,11 @@ unit:
 # The tests mostly wait, so more run at once than there may be cores.
 e2e:
 	go test -C e2e -tags e2e -parallel 4 -timeout 15m $(E2E_FLAGS)
+	go test -tags e2e -run '^$$' ./e2e/bench
+
+# kproxy against HAProxy and against Kafka itself; e2e/bench/doc.go lists the settings.
+bench:
+	@go test -C e2e/bench -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 0
 
 # The fault test at length, with a new seed each time unless KPROXY_FAULT_SEED is set.
 SOAK_TIME ?= 10m

@@ -1,0 +1,15 @@
+// Package bench measures kproxy against HAProxy and against Kafka doing the
+// same job, and prints a Markdown table. Run it with make bench. It asserts
+// that the work was done, and never how fast.
+//
+// The environment sets it up. Paths must be absolute.
+//
+//	KPROXY_BENCH_DATA     a JSON Lines file, or a folder of *.jsonl; the default is generated
+//	KPROXY_BENCH_ROWS     a regexp that selects rows by name; one that matches none lists them
+//	KPROXY_BENCH_ROUNDS   measured turns for each side; 5
+//	KPROXY_BENCH_SECONDS  the length of a turn, which scales the warm-up too; 1
+//	KPROXY_BENCH_YAML     YAML to merge into kproxy's configuration
+//	KPROXY_BENCH_ENV      NAME=value pairs for kproxy, with spaces between them
+//	KPROXY_BENCH_OTHER    a kproxy binary to compare with; it gets neither of the last two
+//	KPROXY_BENCH_PROFILE  a folder for a CPU profile of each row, taken after its rounds
+package bench
