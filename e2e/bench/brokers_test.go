@@ -5,7 +5,6 @@ package bench
 import (
 	"testing"
 
-	"kproxy/e2e/internal/corpus"
 	"kproxy/e2e/internal/kafka"
 	"kproxy/e2e/internal/suite"
 )
@@ -53,17 +52,10 @@ func (r *run) topic(cluster *kafka.Cluster, partitions int, config map[string]st
 var warmed = map[string]bool{}
 
 // warmUps returns how many rounds to discard: more when a kind of work is new to the JIT.
-func warmUps(kind string) int {
+func (r *run) warmUps(kind string) int {
 	if warmed[kind] {
-		return 1
+		return min(1, r.warmUp)
 	}
 	warmed[kind] = true
-	return 4
-}
-
-// using returns the row with other data.
-func (r *run) using(data corpus.Set) *run {
-	other := *r
-	other.data = data
-	return &other
+	return r.warmUp
 }

@@ -49,7 +49,7 @@ func (r *run) contest(kind string, prepare func(), sides ...*side) {
 			order = append(order, s.other)
 		}
 	}
-	for round := -warmUps(kind); round < r.rounds; round++ {
+	for round := -r.warmUps(kind); round < r.rounds; round++ {
 		prepare()
 		for _, s := range order {
 			r.takeTurn(s, round >= 0)

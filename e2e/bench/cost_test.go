@@ -27,7 +27,11 @@ func (r *run) passing(l load) func(route) *side {
 		return func(via route) *side { return r.producing(via, l, nil) }
 	}
 	stored := r.newBacklog(latest(r), l)
-	r.renew(stored, 0, inFlight)
+	raw := r.volume(l.from) / 2 // more than the processor's caches hold
+	if l.size == oneRecord {
+		raw = 0 // as little as will do, since each batch takes a request to write
+	}
+	r.renew(stored, raw, inFlight)
 	return func(via route) *side { return r.rereading(via, consumer{stored, fetchVersion, l.to}, l.conns) }
 }
 

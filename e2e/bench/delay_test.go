@@ -35,7 +35,7 @@ func (r *run) delay(l load, target float64) {
 	}
 
 	p50, p99 := make([]series, len(routes)), make([]series, len(routes))
-	for round := -warmUps("delay " + l.kind()); round < r.rounds; round++ {
+	for round := -r.warmUps("delay " + l.kind()); round < r.rounds; round++ {
 		micros := make([]series, len(routes))
 		for first, end := 0, time.Now().Add(2*r.turn); first == 0 || time.Now().Before(end); first += burst {
 			for i, c := range conns {

@@ -7,7 +7,8 @@
 //	KPROXY_BENCH_DATA     a JSON Lines file, or a folder of *.jsonl; the default is generated
 //	KPROXY_BENCH_ROWS     a regexp that selects rows by name; one that matches none lists them
 //	KPROXY_BENCH_ROUNDS   measured turns for each side; 5
-//	KPROXY_BENCH_SECONDS  the length of a turn, which scales the warm-up too; 1
+//	KPROXY_BENCH_WARMUP   rounds to discard first, or one if the brokers have done such work; 4
+//	KPROXY_BENCH_SECONDS  the length of a turn, of which scale and matrix rows take a third; 1
 //	KPROXY_BENCH_YAML     YAML to merge into kproxy's configuration
 //	KPROXY_BENCH_ENV      NAME=value pairs for kproxy, with spaces between them
 //	KPROXY_BENCH_OTHER    a kproxy binary to compare with; it gets neither of the last two

@@ -30,7 +30,10 @@ var (
 func rows(sets []corpus.Set) []row {
 	all := targetRows()
 	for _, set := range sets[1:] {
-		all = append(all, row{"data/gzip-zstd/" + set.Name, func(r *run) { r.using(set).gzipToZstd(noTarget) }})
+		all = append(all, row{"data/gzip-zstd/" + set.Name, func(r *run) {
+			r.data = set
+			r.gzipToZstd(noTarget)
+		}})
 	}
 	return slices.Concat(all, brief(scaleRows()), brief(matrixRows()))
 }

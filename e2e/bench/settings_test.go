@@ -15,7 +15,7 @@ import (
 // settings are what the environment asks for; doc.go describes them.
 type settings struct {
 	rows                  *regexp.Regexp
-	rounds                int
+	rounds, warmUp        int
 	turn                  time.Duration
 	env                   []string
 	yaml, other, profiles string
@@ -31,12 +31,16 @@ func readSettings(t testing.TB) settings {
 	if err != nil || rounds < 1 {
 		t.Fatal("KPROXY_BENCH_ROUNDS must be a whole number above 0")
 	}
+	warmUp, err := strconv.Atoi(cmp.Or(get("WARMUP"), "4"))
+	if err != nil || warmUp < 0 {
+		t.Fatal("KPROXY_BENCH_WARMUP must be a whole number")
+	}
 	turn, err := time.ParseDuration(cmp.Or(get("SECONDS"), "1") + "s")
 	if err != nil || turn <= 0 {
 		t.Fatal("KPROXY_BENCH_SECONDS must be a number above 0")
 	}
 	return settings{
-		rows: rows, rounds: rounds, turn: turn,
+		rows: rows, rounds: rounds, warmUp: warmUp, turn: turn,
 		env: strings.Fields(get("ENV")), yaml: get("YAML"), other: get("OTHER"), profiles: get("PROFILE"),
 	}
 }
