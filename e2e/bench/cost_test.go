@@ -13,13 +13,8 @@ const (
 	fetchZstd   = "rules: [{fetch: {codec: zstd, level: 1}}]"
 )
 
-// volume is the raw bytes to read once in a turn: about what a core gets through.
-func (r *run) volume(stored batch.Codec) float64 {
-	if stored == batch.Gzip {
-		return 100e6 * r.turn.Seconds()
-	}
-	return 250e6 * r.turn.Seconds()
-}
+// volume is the raw bytes to read once in a turn. Writing them takes longer than the turn does.
+func (r *run) volume() float64 { return 100e6 * r.turn.Seconds() }
 
 // passing returns a maker of sides for a load that nothing rewrites on the way out.
 func (r *run) passing(l load) func(route) *side {
@@ -27,7 +22,7 @@ func (r *run) passing(l load) func(route) *side {
 		return func(via route) *side { return r.producing(via, l, nil) }
 	}
 	stored := r.newBacklog(latest(r), l)
-	raw := r.volume(l.from) / 2 // more than the processor's caches hold
+	raw := r.volume() // more than the processor's caches hold
 	if l.size == oneRecord {
 		raw = 0 // as little as will do, since each batch takes a request to write
 	}
@@ -70,10 +65,8 @@ func (r *run) toV1(codec batch.Codec, cpuTarget, bytesTarget float64) {
 	ours := r.kproxySide(false, "", func(via route) *side { return r.readingOnce(via, consumer{current, oldFetchVersion, codec}, 1, 1) })
 	with := r.readingOnce(direct(last3(r), false), consumer{old, oldFetchVersion, codec}, 1, 1)
 	without := r.readingOnce(direct(last3(r), false), consumer{old, namedFetchVersion, codec}, 1, 1)
-	r.contest("convert "+codec.String(), func() {
-		r.renew(old, r.volume(codec), inFlight)
-		r.renew(current, r.volume(codec), inFlight)
-	}, ours, with, without)
+	r.renew(old, r.volume(), inFlight) // only once: Kafka keeps nothing that it has converted
+	r.contest("convert "+codec.String(), func() { r.renew(current, r.volume(), inFlight) }, ours, with, without)
 	r.compare(cpuMeasure, ours.cpuPerGB, "Kafka 3.9's extra", with.cpuPerGB.minus(without.cpuPerGB), cpuTarget)
 	r.compare("bytes per record", ours.bytesPerRecord, "Kafka 3.9", with.bytesPerRecord, bytesTarget)
 	r.compare("MB/s", ours.mbPerSecond, "Kafka 3.9", with.mbPerSecond, noTarget)
@@ -89,7 +82,7 @@ func (r *run) eightGroups(target float64) {
 		return r.kproxySide(false, fetchZstd, func(via route) *side { return r.readingOnce(via, consumer{stored, fetchVersion, batch.Zstd}, n, 1) })
 	}
 	eight, one := groups(8), groups(1)
-	r.contest("groups", func() { r.renew(stored, r.volume(l.from), inFlight) }, eight, one)
+	r.contest("groups", func() { r.renew(stored, r.volume(), inFlight) }, eight, one)
 	r.compare(cpuMeasure+" stored", eight.cpuPerGB, "one group", one.cpuPerGB, target)
 	r.compare("RSS, MB", eight.rssMB, "one group", one.rssMB, noTarget)
 }
@@ -105,7 +98,7 @@ func (r *run) scale(small, large load, smallName string, target float64) {
 			return r.kproxySide(false, produceZstd, r.passing(l))
 		}
 		stored := r.newBacklog(latest(r), l)
-		renewals = append(renewals, func() { r.renew(stored, r.volume(l.from), l.conns*inFlight) })
+		renewals = append(renewals, func() { r.renew(stored, r.volume(), l.conns*inFlight) })
 		return r.kproxySide(false, fetchZstd, func(via route) *side { return r.readingOnce(via, consumer{stored, fetchVersion, l.to}, 1, l.conns) })
 	}
 	more, less := build(large), build(small)
