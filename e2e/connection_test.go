@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
@@ -19,12 +20,12 @@ func TestUnacknowledgedProducesAreStoredAndLeaveNothingBehind(t *testing.T) {
 	const (
 		rounds, perRound = 100, 1000
 		warmUpRounds     = 20
-		allowedGrowth    = 4 << 20 // 52 bytes for each later request
+		allowedGrowth    = 1 << 20 // 13 bytes for each later request
 	)
 	cluster := oneBroker(t)
 	p := cluster.NewPartition(t)
-	proxy := kproxy.Start(t, cluster.Addr(), "")
-	conn := kafka.Dial(t, proxy.Addr) // Its client id is null, as is each transactional id.
+	proxy := kproxy.Start(t, cluster.Addr(), "admin: {pprof: true}\nmetrics: {estimate: false}") // Estimates come and go by megabytes.
+	conn := kafka.Dial(t, proxy.Addr)                                                            // Its client id is null, as is each transactional id.
 
 	var sent []batch.Record
 	produce := func(acks int16) {
@@ -48,15 +49,30 @@ func TestUnacknowledgedProducesAreStoredAndLeaveNothingBehind(t *testing.T) {
 		wantEqual(t, "offset of the acknowledged record", answer.BaseOffset, int64(len(sent)-1))
 		wantEqual(t, "topic in Metadata", kafka.Receive[*kmsg.MetadataResponse](conn).Topics[0].TopicID, p.TopicID)
 		if round == warmUpRounds {
-			warm = residentBytes(t, proxy)
+			warm = liveHeap(t, proxy)
 		}
 	}
 
 	wantRecords(t, "stored", batch.Records(p.Stored(t)), batch.At(0, sent))
 	proxy.AwaitMetric(t, "kproxy_memory_used_bytes", 0)
-	if growth := residentBytes(t, proxy) - warm; growth > allowedGrowth {
-		t.Errorf("resident memory grew by %.0f bytes", growth)
+	if growth := liveHeap(t, proxy) - warm; growth > allowedGrowth {
+		t.Errorf("the heap grew by %.0f bytes", growth)
 	}
+}
+
+// liveHeap has kproxy collect until its pools are empty.
+func liveHeap(t *testing.T, proxy *kproxy.Proxy) float64 {
+	t.Helper()
+	least := math.Inf(1)
+	for range 3 {
+		for range 3 {
+			if _, err := proxy.Get("/debug/pprof/heap?gc=1"); err != nil {
+				t.Fatal(err)
+			}
+		}
+		least = min(least, proxy.Metric(t, "go_memstats_heap_alloc_bytes"))
+	}
+	return least
 }
 
 func TestPipelinedRequestsAreAnsweredInOrderAfterAHalfClose(t *testing.T) {

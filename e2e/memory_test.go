@@ -90,8 +90,9 @@ func TestDecompressionBombsAreRefusedWithinTheBudget(t *testing.T) {
 	wantEqual(t, "batches stored", len(empty.Stored(t)), 0)
 	proxy.AwaitLog(t, empty.Topic, "over the size limit")
 	proxy.AwaitLog(t, stored.Topic, "over the size limit")
-	// In each direction, one batch at a time may overdraw up to limits.max_decompressed_bytes.
-	wantPeakRSS(t, proxy, rssCeiling+2*64<<20)
+	// In each direction, one batch at a time may overdraw up to limits.max_decompressed_bytes, while the one
+	// before it awaits collection. All sixteen at once would be over a gigabyte.
+	wantPeakRSS(t, proxy, rssCeiling+4*64<<20)
 
 	records := batch.Sample(5)
 	producers[0].MustProduce(2, empty, batch.New(batch.V1, batch.Gzip, records).Encode())
