@@ -30,7 +30,8 @@ type Metrics struct {
 	cacheLookups                        *prometheus.CounterVec
 	zoneBytes                           *prometheus.CounterVec
 	skipped, failed, losses             *prometheus.CounterVec
-	rewriteDuration, upstreamDuration   *prometheus.HistogramVec
+	upstreamDuration                    *prometheus.HistogramVec
+	produceDelay, fetchDelay            prometheus.Observer
 	requests, network                   *prometheus.CounterVec
 	closed, upstreamErrors              *prometheus.CounterVec
 	connections, rewriteEnabled         prometheus.Gauge
@@ -66,6 +67,8 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 	histogram := func(name, help, label string, buckets ...float64) *prometheus.HistogramVec {
 		return f.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{label})
 	}
+	delay := histogram("rewrite_duration_seconds", "Delay that kproxy adds to a frame with records, waits included.", "direction",
+		.000025, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 5)
 	codecLabels := []string{"codec", "level", "op", "direction"}
 	batchLabels := []string{"direction", "peer", "codec", "format"}
 
@@ -87,8 +90,8 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		network:         counter("network_bytes_total", "Bytes on relayed connections.", "peer", "flow"),
 		closed:          counter("connections_closed_total", "Client connections that have ended.", "reason"),
 		upstreamErrors:  counter("upstream_errors_total", "Failures in talking to a broker.", "reason"),
-		rewriteDuration: histogram("rewrite_duration_seconds", "Delay that kproxy adds to a frame with records, waits included.", "direction",
-			.000025, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, 1, 5),
+		produceDelay:    delay.WithLabelValues(string(Produce)),
+		fetchDelay:      delay.WithLabelValues(string(Fetch)),
 		upstreamDuration: histogram("upstream_duration_seconds", "Time from a request to the start of the broker's reply.", "api",
 			.00025, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 5, 30),
 		connections:      f.NewGauge(prometheus.GaugeOpts{Name: "connections", Help: "Open client connections."}),

@@ -21,7 +21,7 @@ func TestSeriesAreNamedAsPrometheusAdvises(t *testing.T) {
 	m.AddCodecWork(metrics.Fetch, metrics.CodecWork{Codec: "gzip", Op: "compress"})
 	m.AddBatches(metrics.Fetch, metrics.Client, "gzip", "v2", 1, 1)
 	m.ObserveRewrite(metrics.Fetch, time.Second)
-	m.ObserveUpstream("Fetch", time.Second)
+	m.Upstream("Fetch").Observe(1)
 	if problems, err := testutil.GatherAndLint(reg); err != nil || len(problems) > 0 {
 		t.Errorf("problems %v, error %v", problems, err)
 	}

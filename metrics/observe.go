@@ -146,9 +146,9 @@ func (m *Metrics) AddConnections(n int) { m.connections.Add(float64(n)) }
 // SetConnectionsLimit shows how many there may be.
 func (m *Metrics) SetConnectionsLimit(n int) { m.connectionsLimit.Set(float64(n)) }
 
-// AddRequest counts a client's request.
-func (m *Metrics) AddRequest(api, version string, translated bool) {
-	m.requests.WithLabelValues(api, version, strconv.FormatBool(translated)).Inc()
+// Requests returns the counter of one kind of request from clients.
+func (m *Metrics) Requests(api, version string, translated bool) prometheus.Counter {
+	return m.requests.WithLabelValues(api, version, strconv.FormatBool(translated))
 }
 
 // AddClientWriteWait counts time spent writing to a client.
@@ -156,12 +156,16 @@ func (m *Metrics) AddClientWriteWait(d time.Duration) { m.clientWriteWait.Add(d.
 
 // ObserveRewrite records the delay added to one frame.
 func (m *Metrics) ObserveRewrite(d Direction, delay time.Duration) {
-	m.rewriteDuration.WithLabelValues(string(d)).Observe(delay.Seconds())
+	if d == Produce {
+		m.produceDelay.Observe(delay.Seconds())
+	} else {
+		m.fetchDelay.Observe(delay.Seconds())
+	}
 }
 
-// ObserveUpstream records a broker's time over one request.
-func (m *Metrics) ObserveUpstream(api string, d time.Duration) {
-	m.upstreamDuration.WithLabelValues(api).Observe(d.Seconds())
+// Upstream returns the histogram, in seconds, of a broker's time over one API's requests.
+func (m *Metrics) Upstream(api string) prometheus.Observer {
+	return m.upstreamDuration.WithLabelValues(api)
 }
 
 // NetworkBytes returns the counters for the bytes exchanged with a peer.

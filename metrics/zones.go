@@ -36,14 +36,15 @@ func (m *Metrics) zone(name string) *Zone {
 }
 
 // AddBytes counts delivered batches.
-func (z *Zone) AddBytes(d Direction, p Peer, n int) {
+func (z *Zone) AddBytes(d Direction, p Peer, n int) { z.counter(d, p).Add(float64(n)) }
+
+func (z *Zone) counter(d Direction, p Peer) prometheus.Counter {
 	sides := &z.produce
 	if d == Fetch {
 		sides = &z.fetch
 	}
 	if p == Client {
-		sides.client.Add(float64(n))
-	} else {
-		sides.broker.Add(float64(n))
+		return sides.client
 	}
+	return sides.broker
 }

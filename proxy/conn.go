@@ -9,6 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"kproxy/internal/budget"
 	"kproxy/internal/exchange"
 	"kproxy/internal/upstream"
@@ -50,9 +53,14 @@ type conn struct {
 	backlog backlog
 	side    sideConn
 
-	// served, which belongs to the reply goroutine, is set once the broker has
-	// answered more than it would a stranger.
+	// These belong to the reply goroutine.
+	// head has left the queue, but its reply has not begun.
+	head *pending
+	// served is set once the broker has answered more than it would a stranger.
 	served bool
+	// brokerTime is the histogram for timedKey.
+	brokerTime prometheus.Observer
+	timedKey   kmsg.Key
 }
 
 func newConn(p *Proxy, client *socket, l *upstream.Link) *conn {

@@ -21,7 +21,9 @@ func TestAnUnparsableRequestClosesOnlyItsConnection(t *testing.T) {
 	t.Parallel()
 	header := func(key kmsg.Key, version int16) []byte { return brokertest.RequestHeader(key, version, 1, nil) }
 	// sized is the start of a frame: its size is enough for it to be refused.
-	sized := func(n int, header []byte) []byte { return brokertest.Frame(header, make([]byte, n))[:16<<10] }
+	sized := func(n int, header []byte) []byte {
+		return brokertest.Frame(header, make([]byte, n))[:proxy.WindowBytes]
+	}
 	whole := brokertest.RequestFrame(1, nil, brokertest.Produce(9, text(codec.None, 0, 1)))
 	crowded := brokertest.Produce(9, make([][]byte, 1<<17)...)
 	for name, tc := range map[string]struct {

@@ -6,6 +6,8 @@ import (
 	"time"
 )
 
+const WindowBytes = windowBytes
+
 func init() { brokerPatience = 2 * time.Second }
 
 func (p *Proxy) Stopping() bool { return p.stopping.Err() != nil }

@@ -69,10 +69,10 @@ func TestAClaimedSizeTakesLittleMemory(t *testing.T) {
 	t.Parallel()
 	r := start(t, proxy.Options{})
 	c := r.dial()
-	c.SendRaw(c.Encode(brokertest.Produce(9, make([]byte, 8<<20)))[:20<<10])
-	r.awaitMemory(20 << 10)
-	if used := r.metric("memory_used_bytes"); used > 4*20<<10 {
-		t.Errorf("20 KiB of a frame took %d bytes", used)
+	c.SendRaw(c.Encode(brokertest.Produce(9, make([]byte, 8<<20)))[:40<<10])
+	r.awaitMemory(40 << 10)
+	if used := r.metric("memory_used_bytes"); used > 4*40<<10 {
+		t.Errorf("40 KiB of a frame took %d bytes", used)
 	}
 }
 

@@ -20,9 +20,11 @@ type pending struct {
 	// cause is the client's request, for the log. kproxy's own may have another key.
 	cause      wire.Header
 	headerless bool
-	sent       time.Time
-	edit       exchange.Edit
-	handOver   chan<- exchange.Frame
+	// passed marks a request that Session.Pass has taken.
+	passed   bool
+	sent     time.Time
+	edit     exchange.Edit
+	handOver chan<- exchange.Frame
 }
 
 // returnReplies is the reply goroutine. It reads even when nothing is due, so
@@ -36,43 +38,77 @@ func (c *conn) returnReplies() error {
 		if err != nil {
 			return c.awaiting(err)
 		}
-		select {
-		case p := <-c.queue:
-			c.proxy.metrics.ObserveUpstream(exchange.APILabel(p.key), time.Since(p.sent))
-			if err := c.returnReply(p, n); err != nil {
-				return err
-			}
-			c.served = c.served || p.key != kmsg.ApiVersions
-		default:
-			if !c.uncountedTokens.Load() {
-				return fmt.Errorf("%w: a reply to no request", wire.ErrMalformed)
-			}
-			if err := c.returnReply(&pending{headerless: true}, n); err != nil {
-				return err
-			}
-			continue
+		passed, err := c.passReplies()
+		if err == nil && !passed {
+			err = c.returnNext(n)
 		}
-		c.inFlight.Add(-1)
-		c.dismissIfDrained()
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (c *conn) returnNext(n int) error {
+	p := c.oldest()
+	if p == nil {
+		if !c.uncountedTokens.Load() {
+			return fmt.Errorf("%w: a reply to no request", wire.ErrMalformed)
+		}
+		return c.returnReply(&pending{headerless: true}, n)
+	}
+	c.begun()
+	if p.passed {
+		p.edit = func(reply exchange.Frame) (exchange.Frame, error) { return c.proxy.exchanges.Reroute(p.cause, reply) }
+	}
+	if err := c.returnReply(p, n); err != nil {
+		return err
+	}
+	c.answered(1)
+	return nil
+}
+
+// oldest returns the request whose reply is due, or nil.
+func (c *conn) oldest() *pending {
+	if c.head == nil {
 		select {
-		case c.replied <- struct{}{}:
+		case c.head = <-c.queue:
 		default:
 		}
+	}
+	return c.head
+}
+
+// begun notes that the reply to the oldest request has begun to arrive.
+func (c *conn) begun() {
+	p := c.head
+	if c.brokerTime == nil || c.timedKey != p.key {
+		c.brokerTime, c.timedKey = c.proxy.metrics.Upstream(exchange.APILabel(p.key)), p.key
+	}
+	c.brokerTime.Observe(time.Since(p.sent).Seconds())
+	c.head, c.served = nil, c.served || p.key != kmsg.ApiVersions
+}
+
+// answered notes that n replies have been delivered.
+func (c *conn) answered(n int32) {
+	c.inFlight.Add(-n)
+	c.dismissIfDrained()
+	select {
+	case c.replied <- struct{}{}:
+	default:
 	}
 }
 
 // awaiting adds the oldest unanswered request to err. Hanging up is all that a
 // broker has to say about a version that it does not know, or to a stranger.
 func (c *conn) awaiting(err error) error {
-	select {
-	case p := <-c.queue:
-		if !c.served && p.key != kmsg.ApiVersions && !upstream.IsAlert(err) {
-			err = fmt.Errorf("%w; its listener may want a login", err)
-		}
-		return fmt.Errorf("awaiting the reply to %s v%d: %w", p.cause.Key.Name(), p.cause.Version, err)
-	default:
+	p := c.oldest()
+	if p == nil {
 		return err
 	}
+	if !c.served && p.key != kmsg.ApiVersions && !upstream.IsAlert(err) {
+		err = fmt.Errorf("%w; its listener may want a login", err)
+	}
+	return fmt.Errorf("awaiting the reply to %s v%d: %w", p.cause.Key.Name(), p.cause.Version, err)
 }
 
 func (c *conn) returnReply(p *pending, n int) error {

@@ -15,9 +15,6 @@ import (
 
 // This file is the request goroutine, and the exchange.Relay that it offers.
 
-// longestHeader cuts off only an absurd client id, and only for rules and the log.
-const longestHeader = 16 << 10
-
 func (c *conn) forwardRequests() error {
 	host := c.client.tcp.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 	session := c.proxy.exchanges.NewSession(c, host, c.log)
@@ -30,11 +27,16 @@ func (c *conn) forwardRequests() error {
 		if err != nil {
 			return err
 		}
-		c.backlog.bytes -= n
-		start, err := wire.Peek(c.requests, min(n, longestHeader))
+		start, err := wire.Peek(c.requests, n)
 		if err != nil {
 			return err
 		}
+		if passed, err := c.passRequests(session); err != nil {
+			return err
+		} else if passed {
+			continue
+		}
+		c.backlog.bytes -= n
 		previous := *c.lastClientID.Load()
 		header, err := wire.ParseHeader(start, previous)
 		if err != nil {

@@ -49,6 +49,14 @@ func (w *window) Size() int { return windowBytes }
 
 func (w *window) Buffered() int { return w.end - w.start }
 
+// Bytes returns what is buffered.
+func (w *window) Bytes() []byte {
+	if w.buf == nil {
+		return nil
+	}
+	return w.buf[w.start:w.end]
+}
+
 // Peek is as for a bufio.Reader, with n at most Size.
 func (w *window) Peek(n int) (_ []byte, err error) {
 	if w.buf == nil {

@@ -35,8 +35,8 @@ func BenchmarkScrape(b *testing.B) {
 		m.ObserveRewrite(d, time.Millisecond)
 	}
 	for i := range 20 {
-		m.ObserveUpstream(fmt.Sprint("Api", i), time.Millisecond)
-		m.AddRequest(fmt.Sprint("Api", i), "1", false)
+		m.Upstream(fmt.Sprint("Api", i)).Observe(1)
+		m.Requests(fmt.Sprint("Api", i), "1", false).Inc()
 	}
 	s, err := Start("127.0.0.1:0", registry, slog.New(slog.DiscardHandler))
 	if err != nil {

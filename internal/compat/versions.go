@@ -23,6 +23,8 @@ const (
 	FetchMaxBytes = 3
 	// FetchSessions is the first with sessions (KIP-227).
 	FetchSessions = 7
+	// ProduceFlexible is the first with tagged fields (KIP-482).
+	ProduceFlexible = 9
 	// TopicIDs is the first of both that names topics by id (KIP-516).
 	TopicIDs = 13
 )

@@ -63,11 +63,11 @@ func decodingCost(req kmsg.Request, body []byte) (int, error) {
 	if kmsg.Key(req.Key()) != kmsg.Produce {
 		return len(body) * costPerByte, nil
 	}
-	entries, err := wire.ProduceEntries(body, req.GetVersion())
-	if entries > maxProduceEntries {
-		return 0, fmt.Errorf("%w: %d topics and partitions, where the limit is %d", wire.ErrMalformed, entries, maxProduceEntries)
+	outline, err := wire.WalkProduce(body, req.GetVersion(), nil)
+	if outline.Entries > maxProduceEntries {
+		return 0, fmt.Errorf("%w: %d topics and partitions, where the limit is %d", wire.ErrMalformed, outline.Entries, maxProduceEntries)
 	}
-	return entries * costPerProduceEntry, err
+	return outline.Entries * costPerProduceEntry, err
 }
 
 func decodeReply(frame Frame, resp kmsg.Response, version int16) (received, error) {

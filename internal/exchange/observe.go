@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/metrics"
@@ -51,13 +52,17 @@ func (x *exchange) counted() Relay {
 		return x.relay
 	}
 	x.inMetrics = true
+	x.requestCounter().Inc()
+	x.Clients.Request(x.who, x.header.Key, x.header.Version)
+	return x.relay
+}
+
+func (x *exchange) requestCounter() prometheus.Counter {
 	api, version := APILabel(x.header.Key), unknown
 	if v := x.header.Version; api != unknown && v >= 0 && v <= newestKnown[x.header.Key] {
 		version = strconv.Itoa(int(v))
 	}
-	x.Metrics.AddRequest(api, version, x.translated)
-	x.Clients.Request(x.who, x.header.Key, x.header.Version)
-	return x.relay
+	return x.Metrics.Requests(api, version, x.translated)
 }
 
 func (x *exchange) countWork(dir metrics.Direction, t *rewrite.Tally) {

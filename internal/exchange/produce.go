@@ -61,6 +61,9 @@ func (x *exchange) produce() error {
 		return err
 	}
 	x.translated = p.version != x.header.Version
+	if !x.translated {
+		x.openLane()
+	}
 	frame := in.Frame
 	growth, changed := p.apply(req, out.Results)
 	if changed || x.translated {

@@ -72,6 +72,7 @@ type Session struct {
 	seenSettings *Settings
 	unresolved   unresolvedIDs
 	jumps        jumps
+	lane         lane
 	requestTurn  uint
 	// smallestLimit is of the partitions that the fetch session has named.
 	smallestLimit int32
@@ -119,6 +120,7 @@ type exchange struct {
 func (s *Session) Handle(h wire.Header) error {
 	if settings := s.settings.Load(); h.ClientID != s.client.ClientID || settings != s.seenSettings {
 		s.client.ClientID, s.clientRules, s.seenSettings = h.ClientID, settings.Rules.ForClient(h.ClientID), settings
+		s.lane = lane{}
 	}
 	x := &exchange{Session: s, header: h, who: s.client, inForce: s.seenSettings, rules: s.clientRules}
 	defer x.counted()

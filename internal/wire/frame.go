@@ -60,6 +60,14 @@ func IsHTTP(start []byte) bool {
 	return slices.Contains([]string{"GET ", "POST", "HEAD", "PUT ", "HTTP", "PRI ", "OPTI", "CONN"}, string(start[:min(len(start), SizeLen)]))
 }
 
+// Whole returns the frame that b begins with, or nil if b does not hold all of it.
+func Whole(b []byte) []byte {
+	if len(b) < SizeLen || uint64(be.Uint32(b)) > uint64(len(b)-SizeLen) {
+		return nil
+	}
+	return b[:SizeLen+be.Uint32(b)]
+}
+
 // Peek returns the start of a frame of n bytes: all of it, or as much as r can hold.
 func Peek(r Buffered, n int) ([]byte, error) {
 	start, err := r.Peek(min(n, r.Size()))

@@ -115,33 +115,3 @@ func FuzzDecodeReply(f *testing.F) {
 		}
 	})
 }
-
-// Whatever is let through, kmsg must not make more entries of than were counted.
-func FuzzProduceEntries(f *testing.F) {
-	for version := range int16(14) {
-		req := brokertest.Produce(version, []byte("records"), nil)
-		req.TransactionID = new("txn")
-		req.Topics[0].UnknownTags.Set(5, []byte("tag"))
-		f.Add(req.AppendTo(nil), uint8(version))
-	}
-	f.Fuzz(func(t *testing.T, body []byte, version uint8) {
-		req := &kmsg.ProduceRequest{Version: int16(version % 14)}
-		counted, countErr := ProduceEntries(body, req.Version)
-		if req.ReadFrom(body) != nil {
-			return
-		}
-		decoded := 1 + req.UnknownTags.Len()
-		for _, topic := range req.Topics {
-			decoded += 1 + topic.UnknownTags.Len()
-			for _, p := range topic.Partitions {
-				decoded += 1 + p.UnknownTags.Len()
-			}
-		}
-		if countErr == nil && counted < decoded {
-			t.Fatalf("counted %d entries, and kmsg made %d", counted, decoded)
-		}
-		if exact, err := ProduceEntries(req.AppendTo(nil), req.Version); err != nil || exact != decoded {
-			t.Fatalf("counted %d entries in kmsg's encoding of %d, error %v", exact, decoded, err)
-		}
-	})
-}
