@@ -5,9 +5,11 @@ import (
 	"container/list"
 	"crypto/sha256"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"kproxy/codec"
+	"kproxy/internal/record"
 )
 
 const (
@@ -18,6 +20,8 @@ const (
 	// cachePatience bounds the wait for another consumer's work on the same batch.
 	// That one may itself be waiting, for memory that this one holds.
 	cachePatience = 10 * time.Millisecond
+	// scoutOneIn is the share of batches that are kept while none is asked for twice.
+	scoutOneIn = 32
 )
 
 // cache keeps fetched batches as they were rewritten, for the next consumer
@@ -25,6 +29,8 @@ const (
 // consumer, so it shows nobody a record that they may not read.
 type cache struct {
 	limit int
+	// unwanted is the bytes kept since the last hit.
+	unwanted atomic.Int64
 
 	mu      sync.Mutex
 	entries map[cacheKey]*cacheEntry
@@ -58,13 +64,14 @@ type cacheEntry struct {
 func (w *worker) convertCached(c *conversion) error {
 	// Without compressing, a conversion costs no more than its key would. A merged
 	// batch depends on where a fetch began, so it seldom comes again.
-	if w.cache == nil || w.dir != fetch || c.to.codec == codec.None || c.merged {
+	if w.cache == nil || w.dir != fetch || c.to.codec == codec.None || c.merged || !w.cache.wants(c.first) {
 		return w.convert(c)
 	}
 	key := cacheKey{sha256.Sum256(c.bytes), c.to, c.level, c.mustShrink}
 	entry, ours := w.cache.claim(key)
 	if !ours && entry.await() && entry.serves(c) {
 		w.cacheHits++
+		w.cache.unwanted.Store(0)
 		c.out, c.same = entry.out, entry.same
 		c.lost.add(&entry.lost)
 		return nil
@@ -84,6 +91,13 @@ func (w *worker) convertCached(c *conversion) error {
 	alone.lost.add(&c.lost)
 	*c = alone
 	return err
+}
+
+// wants spares a lone consumer group the hashing and the memory. Once a quarter
+// of the cache has been filled in vain, only a few batches are kept, the same for
+// every consumer, until a hit on one shows that another group has come.
+func (c *cache) wants(b record.Batch) bool {
+	return c.unwanted.Load() < int64(c.limit/4) || b.StoredChecksum()%scoutOneIn == 0
 }
 
 // serves reports whether c would have left nothing out either.
@@ -134,6 +148,7 @@ func (c *cache) finish(key cacheKey, entry *cacheEntry) {
 		return
 	}
 	c.order.PushBack(key)
+	c.unwanted.Add(int64(cap(entry.out) + entryOverhead))
 	c.bytes += cap(entry.out) + entryOverhead
 	c.shrinkTo(c.limit)
 }
@@ -153,5 +168,6 @@ func (c *cache) sweep() {
 		time.AfterFunc(cacheIdle, c.sweep)
 	} else if c.shrinkTo(0); len(c.entries) == 0 {
 		c.entries = nil // a map never shrinks
+		c.unwanted.Store(0)
 	}
 }

@@ -66,7 +66,7 @@ func TestTheCacheChangesNoResultWhoeverAskedBefore(t *testing.T) {
 }
 
 func TestTheCacheTellsBatchesApartByEveryByte(t *testing.T) {
-	cached, batch := caching(1<<20), encode(2, codec.Gzip, batchtest.Text(0, 10))
+	cached, batch := caching(8<<20), encode(2, codec.Gzip, batchtest.Text(0, 10))
 	part := func(b []byte) rewrite.Partition {
 		return rewrite.Partition{Records: b, Policy: rewrite.Policy{Target: to(codec.Zstd)}}
 	}
@@ -95,6 +95,7 @@ func TestTheCacheKeepsToItsSizeAndEmptiesWhenUnused(t *testing.T) {
 		}
 		for offset := range int64(100) {
 			isKept(offset)
+			isKept(offset) // for a second group
 		}
 		if !isKept(99) || isKept(50) {
 			t.Error("the cache does not hold just the latest batches")
@@ -104,6 +105,28 @@ func TestTheCacheKeepsToItsSizeAndEmptiesWhenUnused(t *testing.T) {
 			t.Error("an unused cache keeps its batches")
 		}
 	})
+}
+
+func TestTheCacheRestsForALoneGroupAndWakesForASecond(t *testing.T) {
+	cached := caching(1 << 20)
+	// read has each group read each batch in turn.
+	read := func(first, end int64, groups int) (hits, misses int) {
+		for offset := first; offset < end; offset++ {
+			part := rewrite.Partition{Records: encode(2, codec.None, batchtest.Text(offset, 10)), Policy: rewrite.Policy{Target: to(codec.Snappy)}}
+			for range groups {
+				tally := sameAsUncached(t, cached, part)
+				hits, misses = hits+tally.CacheHits, misses+tally.CacheMisses
+			}
+		}
+		return hits, misses
+	}
+	read(0, 1000, 1)
+	if _, misses := read(1000, 2000, 1); misses == 0 || misses > 100 {
+		t.Errorf("%d of a lone group's 1,000 batches were hashed", misses)
+	}
+	if hits, _ := read(2000, 3000, 2); hits < 800 {
+		t.Errorf("%d of a second group's 1,000 batches were hits", hits)
+	}
 }
 
 // stuckMemory blocks its first caller.

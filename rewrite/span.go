@@ -3,6 +3,7 @@ package rewrite
 import (
 	"fmt"
 
+	"kproxy/codec"
 	"kproxy/internal/record"
 )
 
@@ -99,7 +100,11 @@ func (o *outcome) take(mem Memory, span []byte, c *conversion) error {
 		if !o.changed {
 			untouched, o.changed = o.taken, true
 		}
-		if err := reserve(mem, &o.buf, len(untouched)+len(c.out)); err != nil {
+		size := len(untouched) + len(c.out)
+		if o.buf == nil && size > 0 { // the rest will grow alike, so that it need not be moved
+			size = max(size, int(min(float64(size)*1.1*float64(len(span))/float64(len(o.taken)+len(c.bytes)), 2*mergeSpanBytes)))
+		}
+		if err := reserve(mem, &o.buf, size); err != nil {
 			return err
 		}
 		o.buf = append(append(o.buf, untouched...), c.out...)
@@ -155,6 +160,10 @@ func (w *worker) step(set []byte, part *Partition, r room) (conversion, error) {
 	return w.attempt(c, pl, pl.need, policy)
 }
 
+// unaskedGzipLevel is for gzip that no rule names, and that is not stored. It takes
+// a sixth less time than Kafka's 6, for up to a twentieth more bytes.
+const unaskedGzipLevel = 5
+
 // attempt brings the unit to one of its plan's two shapes.
 func (w *worker) attempt(c conversion, pl plan, to shape, policy *Policy) (conversion, error) {
 	if pl.skipped != 0 {
@@ -168,6 +177,8 @@ func (w *worker) attempt(c conversion, pl plan, to shape, policy *Policy) (conve
 	c.keepHeaders = w.dir == produce && (policy.Target.Format == AnyFormat || policy.Target.Format == V2)
 	if c.mustShrink && to.codec == policy.Target.Codec {
 		c.level = policy.Target.Level
+	} else if to.codec == codec.Gzip && w.dir == fetch {
+		c.level = unaskedGzipLevel
 	}
 	if err := w.convertCached(&c); err != nil || w.dir == fetch || to == pl.need || c.same {
 		return c, err

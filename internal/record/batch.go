@@ -165,10 +165,18 @@ func (b Batch) Payload() ([]byte, error) {
 	return value, err
 }
 
+// StoredChecksum returns the one that b carries.
+func (b Batch) StoredChecksum() uint32 {
+	if b.Legacy() {
+		return be.Uint32(b[legacyCRCAt:])
+	}
+	return be.Uint32(b[crcAt:])
+}
+
 // Verify checks b against its checksum.
 func (b Batch) Verify() error {
-	at, sum := b.checksum()
-	if stored := be.Uint32(b[at:]); stored != sum {
+	_, sum := b.checksum()
+	if stored := b.StoredChecksum(); stored != sum {
 		return fmt.Errorf("%w: stored %08x, computed %08x", ErrCRC, stored, sum)
 	}
 	return nil
