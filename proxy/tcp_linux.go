@@ -4,22 +4,27 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// tcpConn reads and writes without telling Go's scheduler. These calls never
-// block, and announcing one wakes the runtime's monitor thread, which then costs
-// more than the call.
+// tcpConn awaits and writes without telling Go's scheduler. These calls never
+// block, and announcing one wakes the runtime's monitor thread, which costs more
+// than passing a small frame on.
+//
+// Long work needs that thread awake, or nothing would preempt it. So the rest
+// of a large frame comes through the ordinary Read, as cpuclock's calls do.
 type tcpConn struct {
 	*net.TCPConn
 	raw syscall.RawConn
-	// reading and writing are each for one goroutine at a time.
-	reading, writing transfer
+	// awaiting is for one goroutine, and writeMu guards writing.
+	awaiting, writing transfer
+	writeMu           sync.Mutex
 	// These are transfer's methods, bound once so that no call allocates.
-	tryRead, tryAwait, tryWrite func(fd uintptr) bool
+	tryAwait, tryWrite func(fd uintptr) bool
 }
 
 // transfer is the arguments and results of a call in progress. Its methods
@@ -34,7 +39,7 @@ type transfer struct {
 func newTCPConn(conn *net.TCPConn) *tcpConn {
 	c := &tcpConn{TCPConn: conn}
 	c.raw, _ = conn.SyscallConn() // it fails only for nil
-	c.tryRead, c.tryAwait, c.tryWrite = c.reading.read, c.reading.await, c.writing.write
+	c.tryAwait, c.tryWrite = c.awaiting.await, c.writing.write
 	return c
 }
 
@@ -46,11 +51,6 @@ func (t *transfer) call(trap, fd uintptr, p []byte) (n uintptr) {
 		return 0
 	}
 	return n
-}
-
-func (t *transfer) read(fd uintptr) bool {
-	t.n = int(t.call(unix.SYS_READ, fd, t.p))
-	return t.errno != unix.EAGAIN
 }
 
 func (t *transfer) await(fd uintptr) bool {
@@ -88,22 +88,16 @@ func (t *transfer) result(op string, err error) (int, error) {
 	}
 }
 
-func (c *tcpConn) Read(p []byte) (int, error) {
-	if len(p) == 0 {
-		return 0, nil
-	}
-	c.reading.p = p
-	return c.reading.result("read", c.raw.Read(c.tryRead))
-}
-
 func (c *tcpConn) await() (*windowBuffer, int, error) {
 	err := c.raw.Read(c.tryAwait)
-	window := c.reading.window
-	n, err := c.reading.result("read", err)
+	window := c.awaiting.window
+	n, err := c.awaiting.result("read", err)
 	return window, n, err
 }
 
 func (c *tcpConn) Write(p []byte) (int, error) {
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
 	c.writing.p = p
 	return c.writing.result("write", c.raw.Write(c.tryWrite))
 }
