@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"kproxy/internal/exchange"
+	"kproxy/internal/metrics"
 	"kproxy/internal/wire"
-	"kproxy/metrics"
 )
 
 // Small frames cost little but their system calls. So those that lie whole in a

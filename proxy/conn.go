@@ -14,9 +14,9 @@ import (
 
 	"kproxy/internal/budget"
 	"kproxy/internal/exchange"
+	"kproxy/internal/metrics"
 	"kproxy/internal/upstream"
 	"kproxy/internal/wire"
-	"kproxy/metrics"
 )
 
 // maxInFlight is how many requests may await a reply before kproxy stops reading.

@@ -10,9 +10,9 @@ import (
 
 	"kproxy/internal/credentials"
 	"kproxy/internal/exchange"
+	"kproxy/internal/metrics"
 	"kproxy/internal/upstream"
 	"kproxy/internal/wire"
-	"kproxy/metrics"
 )
 
 // closeReason is why a client's connection ended, as metrics show it.

@@ -18,6 +18,7 @@ import (
 	"kproxy/codec"
 	"kproxy/internal/batchtest"
 	"kproxy/internal/brokertest"
+	series "kproxy/internal/metrics"
 	"kproxy/metrics"
 	"kproxy/proxy"
 	"kproxy/rewrite"
@@ -33,7 +34,7 @@ type rig struct {
 	broker   *brokertest.Broker
 	proxy    *proxy.Proxy
 	registry *prometheus.Registry
-	metrics  *metrics.Metrics
+	metrics  *series.Metrics
 	log      logBuffer
 	// clientTLS is for dial, if the listener has TLS.
 	clientTLS *tls.Config
@@ -61,7 +62,7 @@ func startProxy(t *testing.T, o proxy.Options) *rig {
 	o.Listen = "127.0.0.1:0"
 	o.Logger = slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	o.Metrics = metrics.New(r.registry, metrics.Options{MaxTopics: maxTopics})
-	r.metrics = o.Metrics
+	r.metrics = (*series.Metrics)(o.Metrics)
 	var err error
 	if r.proxy, err = proxy.Start(o); err != nil {
 		t.Fatal(err)

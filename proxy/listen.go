@@ -6,7 +6,7 @@ import (
 	"net"
 	"time"
 
-	"kproxy/metrics"
+	"kproxy/internal/metrics"
 )
 
 // listen binds an address, unless the proxy is stopping.

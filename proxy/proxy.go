@@ -22,8 +22,8 @@ import (
 	"kproxy/internal/credentials"
 	"kproxy/internal/estimate"
 	"kproxy/internal/exchange"
+	"kproxy/internal/metrics"
 	"kproxy/internal/upstream"
-	"kproxy/metrics"
 	"kproxy/rewrite"
 )
 
@@ -119,7 +119,7 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 	p := &Proxy{
 		limits:        limits,
 		log:           cmp.Or(o.Logger, slog.Default()),
-		metrics:       o.Metrics,
+		metrics:       (*metrics.Metrics)(o.Metrics),
 		requestMemory: budget.NewAccount(limits.Memory / 2),
 		replyMemory:   budget.NewAccount(limits.Memory/2 - cacheBytes),
 		auto:          auto.New(limits.CodecCores, time.Now()),

@@ -7,7 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"kproxy/metrics"
+	"kproxy/internal/metrics"
 )
 
 // socket is a connection that counts its bytes as they pass.

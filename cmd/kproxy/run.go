@@ -19,6 +19,7 @@ import (
 	"kproxy/internal/config"
 	"kproxy/internal/logging"
 	"kproxy/internal/memlimit"
+	series "kproxy/internal/metrics"
 	"kproxy/internal/reload"
 	"kproxy/internal/status"
 	"kproxy/metrics"
@@ -143,7 +144,7 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 			page.SetRules(next.DescribeRules())
 			return nil
 		},
-		Loaded: opts.Metrics.SetConfigLoaded,
+		Loaded: (*series.Metrics)(opts.Metrics).SetConfigLoaded,
 		Log:    log,
 	})
 

@@ -83,7 +83,7 @@ func (r *run) eightGroups(target float64) {
 	}
 	eight, one := groups(8), groups(1)
 	r.contest("groups", func() { r.renew(stored, r.volume(), inFlight) }, eight, one)
-	r.compare(cpuMeasure+" stored", eight.cpuPerGB, "one group", one.cpuPerGB, target)
+	r.compare(cpuMeasure+" of the log", eight.cpuPerGB, "one group", one.cpuPerGB, target)
 	r.compare("RSS, MB", eight.rssMB, "one group", one.rssMB, noTarget)
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"kproxy/metrics"
+	"kproxy/internal/metrics"
 )
 
 // BenchmarkScrape is a whole gzipped scrape of a busy kproxy with 200 topics.

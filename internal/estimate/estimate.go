@@ -16,8 +16,8 @@ import (
 	"kproxy/codec"
 	"kproxy/internal/budget"
 	"kproxy/internal/cpuclock"
+	"kproxy/internal/metrics"
 	"kproxy/internal/record"
-	"kproxy/metrics"
 	"kproxy/rewrite"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"kproxy/codec"
 	"kproxy/internal/batchtest"
-	"kproxy/metrics"
+	"kproxy/internal/metrics"
 )
 
 func TestOneSampleOfEachDirectionIsTakenAtATime(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"kproxy/metrics"
+	"kproxy/internal/metrics"
 	"kproxy/rewrite"
 )
 

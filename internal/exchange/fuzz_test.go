@@ -17,9 +17,9 @@ import (
 	"kproxy/internal/brokertest"
 	"kproxy/internal/budget"
 	"kproxy/internal/compat"
+	"kproxy/internal/metrics"
 	"kproxy/internal/rules"
 	"kproxy/internal/wire"
-	"kproxy/metrics"
 	"kproxy/rewrite"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"kproxy/metrics"
+	"kproxy/internal/metrics"
 	"kproxy/rewrite"
 )
 

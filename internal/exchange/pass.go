@@ -9,9 +9,9 @@ import (
 
 	"kproxy/codec"
 	"kproxy/internal/compat"
+	"kproxy/internal/metrics"
 	"kproxy/internal/record"
 	"kproxy/internal/wire"
-	"kproxy/metrics"
 	"kproxy/rewrite"
 )
 
@@ -20,10 +20,11 @@ import (
 // Handle has just passed on, and leaves every doubt to Handle.
 
 const (
-	// laneLife is how often Handle has a request again, which keeps /clients current.
+	// laneLife is how often Handle has a request again, which keeps /clients and
+	// the labels current.
 	laneLife = time.Second
 	// maxLaneKinds bounds what a connection keeps.
-	maxLaneKinds = 256
+	maxLaneKinds = 64
 )
 
 type lane struct {
@@ -55,10 +56,9 @@ func (x *exchange) openLane() {
 	if x.header.Version < compat.ProduceZstd || x.rules.ChangesProduce() {
 		return
 	}
-	if x.lane.version != x.header.Version {
-		x.lane = lane{version: x.header.Version, settings: x.inForce, requests: x.requestCounter()}
+	if now := time.Now(); x.lane.version != x.header.Version || now.After(x.lane.expires) {
+		x.lane = lane{version: x.header.Version, settings: x.inForce, expires: now.Add(laneLife), requests: x.requestCounter()}
 	}
-	x.lane.expires = time.Now().Add(laneLife)
 }
 
 // Pass is Handle for a whole frame that needs nothing but forwarding, which is

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/compat"
-	"kproxy/metrics"
+	"kproxy/internal/metrics"
 	"kproxy/rewrite"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"kproxy/codec"
 	"kproxy/internal/compat"
+	"kproxy/internal/metrics"
 	"kproxy/internal/record"
-	"kproxy/metrics"
 	"kproxy/rewrite"
 )
 

@@ -14,9 +14,9 @@ import (
 	"kproxy/internal/clients"
 	"kproxy/internal/compat"
 	"kproxy/internal/estimate"
+	"kproxy/internal/metrics"
 	"kproxy/internal/rules"
 	"kproxy/internal/wire"
-	"kproxy/metrics"
 	"kproxy/rewrite"
 )
 

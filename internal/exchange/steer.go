@@ -7,8 +7,8 @@ import (
 
 	"kproxy/codec"
 	"kproxy/internal/auto"
+	"kproxy/internal/metrics"
 	"kproxy/internal/rules"
-	"kproxy/metrics"
 	"kproxy/rewrite"
 )
 

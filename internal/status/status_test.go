@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/clients"
-	"kproxy/metrics"
+	"kproxy/internal/metrics"
 	"kproxy/proxy"
 )
 

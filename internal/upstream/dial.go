@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"kproxy/internal/credentials"
-	"kproxy/metrics"
+	"kproxy/internal/metrics"
 )
 
 const (

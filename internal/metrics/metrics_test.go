@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
-	"kproxy/metrics"
+	"kproxy/internal/metrics"
 )
 
 func TestSeriesAreNamedAsPrometheusAdvises(t *testing.T) {
