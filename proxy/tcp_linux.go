@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"io"
+	"math/rand/v2"
 	"net"
 	"os"
 	"sync"
@@ -9,22 +10,24 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"kproxy/internal/cpuclock"
 )
 
-// tcpConn awaits and writes without telling Go's scheduler. These calls never
+// tcpConn reads and writes without telling Go's scheduler. These calls never
 // block, and announcing one wakes the runtime's monitor thread, which costs more
-// than passing a small frame on.
+// than the call.
 //
-// Long work needs that thread awake, or nothing would preempt it. So the rest
-// of a large frame comes through the ordinary Read, as cpuclock's calls do.
+// Long work needs that thread awake, or nothing would preempt it. So a call is
+// announced now and then, and a rewrite announces itself.
 type tcpConn struct {
 	*net.TCPConn
 	raw syscall.RawConn
-	// awaiting is for one goroutine, and writeMu guards writing.
-	awaiting, writing transfer
-	writeMu           sync.Mutex
+	// reading is for one goroutine, and writeMu guards writing.
+	reading, writing transfer
+	writeMu          sync.Mutex
 	// These are transfer's methods, bound once so that no call allocates.
-	tryAwait, tryWrite func(fd uintptr) bool
+	tryRead, tryAwait, tryWrite func(fd uintptr) bool
 }
 
 // transfer is the arguments and results of a call in progress. Its methods
@@ -39,11 +42,15 @@ type transfer struct {
 func newTCPConn(conn *net.TCPConn) *tcpConn {
 	c := &tcpConn{TCPConn: conn}
 	c.raw, _ = conn.SyscallConn() // it fails only for nil
-	c.tryAwait, c.tryWrite = c.awaiting.await, c.writing.write
+	c.tryRead, c.tryAwait, c.tryWrite = c.reading.read, c.reading.await, c.writing.write
 	return c
 }
 
 func (t *transfer) call(trap, fd uintptr, p []byte) (n uintptr) {
+	const announceOneIn = 256
+	if rand.N(announceOneIn) == 0 {
+		cpuclock.Announce()
+	}
 	for t.errno = unix.EINTR; t.errno == unix.EINTR; {
 		n, _, t.errno = unix.RawSyscall(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
 	}
@@ -51,6 +58,11 @@ func (t *transfer) call(trap, fd uintptr, p []byte) (n uintptr) {
 		return 0
 	}
 	return n
+}
+
+func (t *transfer) read(fd uintptr) bool {
+	t.n = int(t.call(unix.SYS_READ, fd, t.p))
+	return t.errno != unix.EAGAIN
 }
 
 func (t *transfer) await(fd uintptr) bool {
@@ -88,10 +100,18 @@ func (t *transfer) result(op string, err error) (int, error) {
 	}
 }
 
+func (c *tcpConn) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	c.reading.p = p
+	return c.reading.result("read", c.raw.Read(c.tryRead))
+}
+
 func (c *tcpConn) await() (*windowBuffer, int, error) {
 	err := c.raw.Read(c.tryAwait)
-	window := c.awaiting.window
-	n, err := c.awaiting.result("read", err)
+	window := c.reading.window
+	n, err := c.reading.result("read", err)
 	return window, n, err
 }
 

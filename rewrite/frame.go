@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"kproxy/internal/cpuclock"
 	"kproxy/internal/record"
 )
 
@@ -57,6 +58,9 @@ func newFrame(r *Rewriter, mem Memory, dir direction, parts []Partition, maxByte
 	// A broker may pass the limit itself, and what has not grown is not trimmed.
 	f.limit = max(maxBytes, f.input)
 	if busy {
+		if f.input > spanBytes {
+			cpuclock.Announce()
+		}
 		f.split()
 	}
 	return f

@@ -54,3 +54,8 @@ func (t Timer) Stop() time.Duration {
 	runtime.UnlockOSThread()
 	return max(spent, 0) * t.weight
 }
+
+// Announce comes before long work, and a timed call implies it. It makes an
+// ordinary system call, which wakes the runtime's monitor thread. That sleeps on
+// through the relay's raw calls, and without it no goroutine is preempted.
+func Announce() { threadTime() }

@@ -8,8 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// threadTime is an ordinary system call on purpose: that wakes the runtime's
-// monitor thread, which the work that follows needs in order to be preempted.
+// threadTime must stay an ordinary system call; see Announce.
 func threadTime() time.Duration {
 	var ts unix.Timespec
 	if err := unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &ts); err != nil {
