@@ -135,16 +135,27 @@ func TestManyTopicsAndClientsGrowNeitherSeriesNorMemory(t *testing.T) {
 		}
 		req.Reply(resp)
 	})
-	c, batch, next := r.dial(), text(codec.None, 0, 1), 0
+	const atOnce = 50
+	batch, next := text(codec.Zstd, 0, 1), 0 // compressing 12,000 would take most of a minute under -race
 	use := func(n int) (series, heap int) {
-		for range n {
-			next++
-			name := fmt.Sprintf("%0100d", next)
-			write := brokertest.Produce(13, batch)
-			c.ID, write.Topics[0].TopicID = &name, md5.Sum([]byte(name))
-			c.Send(&kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
-			c.Receive()
-			c.Do(write)
+		c := r.dial()
+		for range n / atOnce {
+			asking := &kmsg.MetadataRequest{Version: 12}
+			for range atOnce {
+				next++
+				asking.Topics = append(asking.Topics, kmsg.MetadataRequestTopic{Topic: new(fmt.Sprintf("%0100d", next))})
+			}
+			c.Do(asking)
+			var frames []byte
+			for _, topic := range asking.Topics {
+				write := brokertest.Produce(13, batch)
+				c.ID, write.Topics[0].TopicID = topic.Topic, md5.Sum([]byte(*topic.Topic))
+				frames = append(frames, c.Encode(write)...)
+			}
+			c.SendRaw(frames)
+			for range atOnce {
+				c.Receive()
+			}
 		}
 		series, _ = testutil.GatherAndCount(r.registry)
 		runtime.GC()
