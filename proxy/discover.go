@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"kproxy/internal/credentials"
 	"kproxy/internal/upstream"
 )
 
@@ -75,7 +76,7 @@ func pause(ctx context.Context, d time.Duration, signal <-chan struct{}) bool {
 // refresh asks only the configured brokers: an address that was learnt may have
 // passed to another cluster since.
 func (r *router) refresh(ctx context.Context) error {
-	if r.proxy.credentials.Load().Options().HasIdentities() {
+	if credentials.HasIdentities(r.proxy.credentials.Load().Options()) {
 		return errors.New("every upstream certificate is some client's, and kproxy borrows none")
 	}
 	conn, err := r.proxy.dialer.Dial(ctx, r.bootstrap, "")

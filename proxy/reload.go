@@ -25,7 +25,7 @@ func (p *Proxy) Reload(o Options) error {
 	p.reloading.Lock()
 	defer p.reloading.Unlock()
 	if running := p.credentials.Load().Options(); !reflect.DeepEqual(running, o.Security) {
-		if !running.SameAccess(o.Security) {
+		if !credentials.SameAccess(running, o.Security) {
 			return errors.New("a change in how clients are let in, or in whom they act as, needs a restart")
 		}
 		store, err := credentials.Load(o.Security)

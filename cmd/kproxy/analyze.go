@@ -11,6 +11,7 @@ import (
 	"kproxy/internal/analyze"
 	"kproxy/internal/analyze/sample"
 	"kproxy/internal/config"
+	"kproxy/internal/credentials"
 )
 
 const analyzeSummary = `Usage: kproxy analyze (--upstream ADDR | --config FILE) (--topic T ... | --all-topics) [flags]
@@ -62,7 +63,7 @@ func (a *analysis) run() error {
 	if err != nil {
 		return err
 	}
-	cluster, err := sample.Dial(ctx, cfg.Proxy.Bootstrap, sample.Access{Credentials: store, HasIdentities: cfg.Proxy.Security.HasIdentities()})
+	cluster, err := sample.Dial(ctx, cfg.Proxy.Bootstrap, sample.Access{Credentials: store, HasIdentities: credentials.HasIdentities(cfg.Proxy.Security)})
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,8 @@ package config
 import (
 	"reflect"
 	"slices"
+
+	"kproxy/internal/credentials"
 )
 
 // Reloaded returns the configuration that is in force once next has been loaded
@@ -14,7 +16,7 @@ func (c *Config) Reloaded(next *Config) (inForce *Config, needRestart []string) 
 
 	// The security keys were checked against each other and against the addresses,
 	// so they change as one, and not for a listener or a cluster that has yet to move.
-	holdSecurity := !c.Proxy.Security.SameAccess(next.Proxy.Security) ||
+	holdSecurity := !credentials.SameAccess(c.Proxy.Security, next.Proxy.Security) ||
 		c.Proxy.Listen != next.Proxy.Listen || !slices.Equal(c.Proxy.Bootstrap, next.Proxy.Bootstrap)
 	for i, k := range have {
 		switch {

@@ -113,7 +113,7 @@ func (c *Config) checkSecurity(d *decoder) {
 	}
 	d.together(mechanismKey, "upstream.sasl.username", passwordKey)
 
-	if c.Proxy.Security.HasIdentities() {
+	if credentials.HasIdentities(c.Proxy.Security) {
 		c.checkIdentities(d)
 	} else {
 		c.checkSharing(d)

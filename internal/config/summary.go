@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"kproxy/codec"
+	"kproxy/internal/credentials"
 	"kproxy/proxy"
 	"kproxy/rewrite"
 )
@@ -76,7 +77,7 @@ func (c *Config) describeTLS() string {
 // describePrincipal says whom brokers take a client for.
 func describePrincipal(s proxy.Security) string {
 	switch {
-	case s.HasIdentities():
+	case credentials.HasIdentities(s):
 		var subjects []string
 		for _, identity := range s.Upstream.Identities {
 			subjects = append(subjects, identity.Subject)

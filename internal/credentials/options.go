@@ -59,13 +59,15 @@ const (
 	ScramSHA512 = "SCRAM-SHA-512"
 )
 
+// Options has no exported methods, since proxy.Security would promise them.
+
 // HasIdentities reports whether each client has its own certificate upstream,
 // which leaves kproxy with none.
-func (o Options) HasIdentities() bool { return o.Upstream != nil && len(o.Upstream.Identities) > 0 }
+func HasIdentities(o Options) bool { return o.Upstream != nil && len(o.Upstream.Identities) > 0 }
 
 // SameAccess reports whether the two let in the same kind of client, as the same
 // kind of principal. Only then can one replace the other under open connections.
-func (o Options) SameAccess(other Options) bool { return o.access() == other.access() }
+func SameAccess(a, b Options) bool { return a.access() == b.access() }
 
 type access struct {
 	listenTLS, clientCerts, upstreamTLS, sharedCert, identities bool
@@ -73,7 +75,7 @@ type access struct {
 }
 
 func (o Options) access() access {
-	a := access{listenTLS: o.Listen != nil, upstreamTLS: o.Upstream != nil, identities: o.HasIdentities()}
+	a := access{listenTLS: o.Listen != nil, upstreamTLS: o.Upstream != nil, identities: HasIdentities(o)}
 	a.clientCerts = a.listenTLS && o.Listen.ClientCAFile != ""
 	a.sharedCert = a.upstreamTLS && o.Upstream.CertFile != ""
 	if o.SASL != nil {
@@ -87,7 +89,7 @@ func (o Options) check() error {
 		return fmt.Errorf("kproxy cannot log in with the SASL mechanism %q", s.Mechanism)
 	}
 	switch {
-	case !o.HasIdentities():
+	case !HasIdentities(o):
 		return nil
 	case o.Listen == nil || o.Listen.ClientCAFile == "":
 		return errors.New("identities need a client CA, to verify who a client is")

@@ -41,7 +41,7 @@ func (s *Store) Server() *tls.Config {
 // Subject returns the identity that a client has proved, or "" if there are no
 // identities to tell apart.
 func (s *Store) Subject(client tls.ConnectionState) (string, error) {
-	if !s.options.HasIdentities() {
+	if !HasIdentities(s.options) {
 		return "", nil
 	}
 	if len(client.VerifiedChains) == 0 {

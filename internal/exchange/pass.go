@@ -28,10 +28,9 @@ const (
 )
 
 type lane struct {
-	// It is open to this version, under these settings, until it expires.
-	version  int16
-	settings *Settings
-	expires  time.Time
+	// It is open to this version until it expires, or the settings change.
+	version int16
+	expires time.Time
 
 	requests prometheus.Counter
 	kinds    map[batchKind]*metrics.Passing
@@ -57,7 +56,7 @@ func (x *exchange) openLane() {
 		return
 	}
 	if now := time.Now(); x.lane.version != x.header.Version || now.After(x.lane.expires) {
-		x.lane = lane{version: x.header.Version, settings: x.inForce, expires: now.Add(laneLife), requests: x.requestCounter()}
+		x.lane = lane{version: x.header.Version, expires: now.Add(laneLife), requests: x.requestCounter()}
 	}
 }
 
@@ -65,7 +64,7 @@ func (x *exchange) openLane() {
 // then left to the caller. If ok is false, nothing has happened.
 func (s *Session) Pass(h wire.Header, frame []byte, now time.Time) (needsReply, ok bool) {
 	l := &s.lane
-	if h.Key != kmsg.Produce || h.Version != l.version || h.ClientID != s.client.ClientID || l.settings != s.settings.Load() || now.After(l.expires) {
+	if h.Key != kmsg.Produce || h.Version != l.version || h.ClientID != s.client.ClientID || s.seenSettings != s.settings.Load() || now.After(l.expires) {
 		return false, false
 	}
 	_, body, err := wire.SplitRequest(frame, h.Version >= compat.ProduceFlexible)
