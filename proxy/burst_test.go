@@ -15,7 +15,7 @@ import (
 
 func TestPipelinedWritesArriveAsSentAndAreAllCounted(t *testing.T) {
 	t.Parallel()
-	plainAndTLS(t, func(t *testing.T, r *rig) {
+	plainAndTLS(t, proxy.Options{}, func(t *testing.T, r *rig) {
 		rng, c := rand.New(rand.NewPCG(4, 4)), r.dial()
 		c.Do(brokertest.Produce(13, text(codec.None, 0, 1)))
 		sent, bytes := [][]byte{c.Sent}, map[codec.Codec]int{codec.None: len(text(codec.None, 0, 1))}
@@ -101,4 +101,36 @@ func TestASteadyProducerMeetsANewRuleAtOnce(t *testing.T) {
 			holds(t, stored[0].Records, 2, codec.Gzip, batchtest.Text(0, 50))
 		}
 	}
+}
+
+func TestASteadyProducerThatHalfClosesGetsEveryReply(t *testing.T) {
+	t.Parallel()
+	plainAndTLS(t, proxy.Options{}, func(t *testing.T, r *rig) {
+		const writes = 200 // more than the queue holds
+		req := brokertest.Produce(9, text(codec.None, 0, 1))
+		c := r.steady(req)
+		before := len(r.broker.Requests(kmsg.Produce))
+		c.Send(slices.Repeat([]kmsg.Request{req}, writes)...)
+		c.CloseWrite()
+		for range writes {
+			c.Receive()
+		}
+		c.ExpectClosed()
+		equal(t, "writes forwarded", len(r.broker.Requests(kmsg.Produce))-before, writes)
+	})
+}
+
+func TestASteadyProducersWritesAreNotForwardedOnceNoReplyCanCome(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{})
+	req := brokertest.Produce(9, text(codec.None, 0, 1))
+	c := r.steady(req)
+	before := len(r.broker.Requests(kmsg.Produce))
+	done := r.shutDown(t.Context())
+	c.ExpectClosed()
+	c.Send(req, brokertest.OneWay(9, text(codec.None, 0, 1)), req)
+	c.Close()
+	equal(t, "Shutdown", <-done, nil)
+	equal(t, "writes forwarded", len(r.broker.Requests(kmsg.Produce))-before, 1)
+	equal(t, "its acks", r.broker.Last(t, kmsg.Produce).Body.(*kmsg.ProduceRequest).Acks, 0)
 }

@@ -12,8 +12,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"kproxy/internal/budget"
-	"kproxy/internal/exchange"
 	"kproxy/internal/metrics"
 	"kproxy/internal/upstream"
 	"kproxy/internal/wire"
@@ -32,6 +30,7 @@ type conn struct {
 	client, broker     *socket
 	fromClient         *stallReader
 	toClient, toBroker *stallWriter
+	fromBroker         stallWatch
 	requests, replies  *window
 	ctx                context.Context // ends when no more replies can come
 	cancel             context.CancelFunc
@@ -155,14 +154,4 @@ func (c *conn) Sleep(d time.Duration) error {
 	case <-c.ctx.Done():
 		return c.ctx.Err()
 	}
-}
-
-// readFrame reads a whole frame of n bytes under a lease of its own.
-func readFrame(r io.Reader, n int, lease *budget.Lease) (exchange.Frame, error) {
-	bytes, err := wire.Read(r, n, lease)
-	if err != nil {
-		lease.Release()
-		return exchange.Frame{}, err
-	}
-	return exchange.Frame{Bytes: bytes, Lease: lease}, nil
 }

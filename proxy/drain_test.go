@@ -71,15 +71,15 @@ func TestShutdownCutsClientsOffWhenItsTimeIsUp(t *testing.T) {
 }
 
 // plainAndTLS runs a test both ways.
-func plainAndTLS(t *testing.T, test func(*testing.T, *rig)) {
+func plainAndTLS(t *testing.T, o proxy.Options, test func(*testing.T, *rig)) {
 	t.Helper()
 	t.Run("plain", func(t *testing.T) {
 		t.Parallel()
-		test(t, start(t, proxy.Options{}))
+		test(t, start(t, o))
 	})
 	t.Run("TLS", func(t *testing.T) {
 		t.Parallel()
-		test(t, newPKI(t).start(proxy.Options{}))
+		test(t, newPKI(t).start(o))
 	})
 }
 
@@ -88,7 +88,7 @@ func TestShutdownAnswersRequestsThatHadComeButWereNotYetRead(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only on Linux does kproxy ask what the kernel holds")
 	}
-	plainAndTLS(t, func(t *testing.T, r *rig) {
+	plainAndTLS(t, proxy.Options{}, func(t *testing.T, r *rig) {
 		resume := r.broker.Hold(kmsg.Fetch)
 		c := r.dial()
 		c.Send(brokertest.Fetch(0, 0)) // exclusive, so nothing more is read
@@ -113,7 +113,7 @@ func TestShutdownAnswersRequestsThatHadComeButWereNotYetRead(t *testing.T) {
 
 func TestShutdownEndsForAClientThatNeverPausesAndAnswersAllThatItForwarded(t *testing.T) {
 	t.Parallel()
-	plainAndTLS(t, func(t *testing.T, r *rig) {
+	plainAndTLS(t, proxy.Options{}, func(t *testing.T, r *rig) {
 		c := r.dial()
 		c.Do(ping())
 		frame := c.Encode(brokertest.Produce(9, text(codec.None, 0, 30)))
@@ -139,7 +139,7 @@ func TestShutdownEndsForAClientThatNeverPausesAndAnswersAllThatItForwarded(t *te
 
 func TestShutdownFinishesReadingARequestThatHasBegun(t *testing.T) {
 	t.Parallel()
-	plainAndTLS(t, func(t *testing.T, r *rig) {
+	plainAndTLS(t, proxy.Options{}, func(t *testing.T, r *rig) {
 		c := r.dial()
 		frame := c.Encode(brokertest.Produce(9, text(codec.None, 0, 10)))
 		c.SendRaw(frame[:20])
@@ -156,7 +156,7 @@ func TestShutdownFinishesReadingARequestThatHasBegun(t *testing.T) {
 
 func TestShutdownLosesNoWriteOfAProducerThatNeverReads(t *testing.T) {
 	t.Parallel()
-	plainAndTLS(t, func(t *testing.T, r *rig) {
+	plainAndTLS(t, proxy.Options{}, func(t *testing.T, r *rig) {
 		const writes = 2000 // enough for some to be unsent when it closes
 		c := r.dial()
 		c.Do(ping())

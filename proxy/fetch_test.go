@@ -37,6 +37,30 @@ func TestNoFetchVersionGetsWhatItCannotCarry(t *testing.T) {
 	}
 }
 
+// Small batches are copied into one frame, and large ones leave from where they lie.
+func TestRewrittenRepliesOfEverySizeArriveWhole(t *testing.T) {
+	t.Parallel()
+	plainAndTLS(t, fetching(to(codec.None)), func(t *testing.T, r *rig) {
+		c := r.dial()
+		for _, batches := range []int{1, 40} {
+			const each = 100
+			var plain, mixed [][]byte
+			for i := range batches {
+				plain = append(plain, text(codec.None, int64(i*each), each))
+				mixed = append(mixed, text(batchtest.Codecs[i/8], int64(i*each), each))
+			}
+			r.broker.SetLog(0, plain...)
+			r.broker.SetLog(2, append(mixed, text(codec.LZ4, int64(batches*each), 1))...)
+			for _, version := range []int16{3, 11, 18} {
+				parts := fetch(c, brokertest.Fetch(version, 0, 0, 0))
+				holds(t, parts[0].RecordBatches, fetchMagic(version), codec.None, batchtest.Text(0, batches*each))
+				sameBytes(t, "the empty partition", parts[1].RecordBatches, nil)
+				holds(t, parts[2].RecordBatches, fetchMagic(version), codec.None, batchtest.Text(0, batches*each+1))
+			}
+		}
+	})
+}
+
 func TestABrokerThatKeepsZstdFromOldVersionsIsAskedInANewOne(t *testing.T) {
 	t.Parallel()
 	r := startWith(t, brokertest.Kafka3(), proxy.Options{})

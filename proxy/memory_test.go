@@ -213,6 +213,26 @@ func TestAFrozenBrokerCannotHoldUpOtherWrites(t *testing.T) {
 	r.awaitClosed(1, "broker_stalled")
 }
 
+func TestABrokerThatFreezesInsideAReplyCannotHoldUpOtherReads(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{Limits: proxy.Limits{Memory: 1 << 20, StallTimeout: time.Second}})
+	large := batchtest.V2(codec.None, []batchtest.Record{{Value: make([]byte, 2<<20)}})
+	r.broker.Handle(kmsg.Fetch, func(req *brokertest.Request) {
+		frame := req.Encode(brokertest.Fetched(large))
+		if req.Version == 11 {
+			frame = frame[:len(frame)/2]
+		}
+		req.ReplyRaw(frame)
+	})
+	stuck := r.dial()
+	stuck.Send(brokertest.Fetch(11, 0))
+	r.awaitMemory(len(large)) // so it has the ticket
+	sameBytes(t, "another consumer's records", fetch(r.dial(), brokertest.Fetch(12, 0))[0].RecordBatches, large)
+	stuck.ExpectClosed()
+	r.awaitClosed(1, "broker_stalled")
+	r.awaitLog("level=WARN", "half sent")
+}
+
 func TestARewrittenReplyKeepsToAnEighthOfTheMemory(t *testing.T) {
 	t.Parallel()
 	var log [][]byte

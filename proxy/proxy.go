@@ -85,7 +85,7 @@ func Start(o Options) (*Proxy, error) {
 	}
 	p.chores.Go(func() { router.discover(len(o.Brokers) > 0) })
 	p.chores.Go(p.watchCredentials)
-	p.chores.Go(p.closeStalledReaders)
+	p.chores.Go(p.closeStalled)
 	if e := p.exchanges.Estimator; e != nil {
 		p.chores.Go(func() { e.Run(p.stopping) })
 	}

@@ -125,7 +125,7 @@ func (c *conn) returnReply(p *pending, n int) error {
 		c.toClient.beginFrame()
 		return wire.Copy(c.toClient, c.replies, n)
 	}
-	reply, err := readFrame(c.replies, n, c.proxy.replyMemory.Open(c.ctx))
+	reply, err := c.readReply(n)
 	if err != nil {
 		return err
 	}
@@ -144,6 +144,24 @@ func (c *conn) returnReply(p *pending, n int) error {
 		return err
 	}
 	return c.writeReply(edited)
+}
+
+// readReply takes a broker's word for the size, since a buffer that grew as a
+// request's does would cost a third of a copy.
+func (c *conn) readReply(n int) (exchange.Frame, error) {
+	lease := c.proxy.replyMemory.Open(c.ctx)
+	buf, err := lease.Alloc(n)
+	if err == nil {
+		c.fromBroker.beginFrame()
+		c.fromBroker.enter()
+		err = wire.Fill(c.replies, buf[:n])
+		c.fromBroker.leave()
+	}
+	if err != nil {
+		lease.Release()
+		return exchange.Frame{}, err
+	}
+	return exchange.Frame{Bytes: buf[:n], Lease: lease}, nil
 }
 
 func (c *conn) checkCorrelation(p *pending, n int) error {
@@ -173,6 +191,9 @@ func (c *conn) writeReply(reply exchange.Frame) error {
 		}
 	}
 	c.toClient.beginFrame()
+	if reply.Pieces != nil {
+		return c.toClient.writePieces(reply.Pieces)
+	}
 	_, err := c.toClient.Write(reply.Bytes)
 	return err
 }

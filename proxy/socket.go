@@ -58,14 +58,28 @@ func (s *socket) await() (*windowBuffer, int, error) {
 func (s *socket) Write(p []byte) (int, error) {
 	start := time.Now()
 	n, err := s.conn.Write(p)
+	return n, s.wrote(int64(n), start, err)
+}
+
+// writePieces takes one system call for them all, unless they must be encrypted.
+func (s *socket) writePieces(pieces net.Buffers) error {
+	start, to := time.Now(), s.conn
+	if !s.encrypted() {
+		to = s.tcp.TCPConn
+	}
+	n, err := pieces.WriteTo(to)
+	return s.wrote(n, start, err)
+}
+
+func (s *socket) wrote(n int64, start time.Time, err error) error {
 	s.sent.Add(float64(n))
 	if s.peer == metrics.Client {
 		s.metrics.AddClientWriteWait(time.Since(start))
 	}
 	if err != nil {
-		return n, &writeError{s.peer, err}
+		return &writeError{s.peer, err}
 	}
-	return n, nil
+	return nil
 }
 
 func (s *socket) encrypted() bool { return s.conn != s.tcp }

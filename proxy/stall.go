@@ -80,29 +80,24 @@ func (r *stallReader) setDeadline(t time.Time) {
 	_ = r.socket.tcp.SetReadDeadline(t) // it fails on a closed socket, as the read will
 }
 
-// stallWriter shows closeStalledReaders which frame is blocked on its reader.
-type stallWriter struct {
-	socket *socket
-	// frames counts those so far. writing is that count during a write, and else 0.
-	frames  uint64
-	writing atomic.Uint64
+// stallWatch shows closeStalled which frame is blocked on its peer.
+type stallWatch struct {
+	// frames counts those so far. active is that count during a transfer, and else 0.
+	frames uint64
+	active atomic.Uint64
 
-	// These belong to closeStalledReaders.
+	// These belong to closeStalled.
 	watched uint64
 	blocked time.Duration
 }
 
-func (w *stallWriter) beginFrame() { w.frames++ }
+func (w *stallWatch) beginFrame() { w.frames++ }
+func (w *stallWatch) enter()      { w.active.Store(w.frames) }
+func (w *stallWatch) leave()      { w.active.Store(0) }
 
-func (w *stallWriter) Write(p []byte) (int, error) {
-	w.writing.Store(w.frames)
-	defer w.writing.Store(0)
-	return w.socket.Write(p)
-}
-
-// sample adds d to a frame that is still being written, and returns its total.
-func (w *stallWriter) sample(d time.Duration) time.Duration {
-	switch frame := w.writing.Load(); frame {
+// sample adds d to a frame that is still under way, and returns its total.
+func (w *stallWatch) sample(d time.Duration) time.Duration {
+	switch frame := w.active.Load(); frame {
 	case 0:
 		return 0
 	case w.watched:
@@ -113,20 +108,39 @@ func (w *stallWriter) sample(d time.Duration) time.Duration {
 	return w.blocked
 }
 
-// brokerPatience is the least time that a broker gets to take a request. Clients
-// have given up on it by then, unless they were told otherwise.
+// stallWriter is a socket whose writes are watched.
+type stallWriter struct {
+	stallWatch
+	socket *socket
+}
+
+func (w *stallWriter) Write(p []byte) (int, error) {
+	w.enter()
+	defer w.leave()
+	return w.socket.Write(p)
+}
+
+func (w *stallWriter) writePieces(pieces [][]byte) error {
+	w.enter()
+	defer w.leave()
+	return w.socket.writePieces(pieces)
+}
+
+// brokerPatience is the least time that a broker gets to take a request, or to
+// finish a reply. Clients have given up on it by then, unless they were told otherwise.
 var brokerPatience = 30 * time.Second
 
-// closeStalledReaders closes each connection that has left a reply unread for
+// closeStalled closes each connection that has left a reply unread for
 // the stall timeout while other frames waited for memory. Requests' memory
 // counts too, and so do streamed replies: a broker whose reply is not taken
 // stops reading, and the client's next request then keeps what it holds.
 //
-// A frozen broker gets longer, but not for ever: the requests that wait for it
-// would otherwise stop the writes to every other broker.
-func (p *Proxy) closeStalledReaders() {
+// A frozen broker gets longer, but not for ever: the frames that wait for it
+// would otherwise stop the traffic of every other broker.
+func (p *Proxy) closeStalled() {
 	ticker := time.NewTicker(max(p.limits.StallTimeout/10, 10*time.Millisecond))
 	defer ticker.Stop()
+	patience := max(p.limits.StallTimeout, brokerPatience)
 	var lastRequests, lastReplies time.Duration
 	for {
 		select {
@@ -146,8 +160,11 @@ func (p *Proxy) closeStalledReaders() {
 			if c.toClient.sample(contended) >= p.limits.StallTimeout {
 				c.abort(fmt.Errorf("%w: it left a reply unread for %v while others waited for memory", errStalled, p.limits.StallTimeout))
 			}
-			if patience := max(p.limits.StallTimeout, brokerPatience); c.toBroker.sample(contended) >= patience {
+			if c.toBroker.sample(contended) >= patience {
 				c.abort(fmt.Errorf("%w: it left a request unread for %v while others waited for memory", errBrokerStalled, patience))
+			}
+			if c.fromBroker.sample(contended) >= patience {
+				c.abort(fmt.Errorf("%w: it left a reply half sent for %v while others waited for memory", errBrokerStalled, patience))
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -13,7 +14,8 @@ import (
 // runs again any job whose outcome turns out not to fit.
 func (f *frame) runAhead() error {
 	n := min(cap(f.slots), len(f.jobs), f.input/spanBytes)
-	if n < 2 {
+	// Without a codec the work is mostly copying, which costs more across cores.
+	if n < 2 || !slices.ContainsFunc(f.parts, func(p partition) bool { return p.compressed }) {
 		return nil
 	}
 	var next, made atomic.Int64

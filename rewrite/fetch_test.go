@@ -38,8 +38,8 @@ func TestCompactedBatchesKeepTheirHeaders(t *testing.T) {
 	tail := slices.Concat(batchtest.Emptied(150, 160), batchtest.Marker(161, 42))
 	res, _ := fetch(t, slices.Concat(compacted, tail), rewrite.Policy{Target: to(codec.Zstd)})
 
-	batchtest.Equal(t, batchtest.Records(t, res.Records), left)
-	got := res.Records
+	batchtest.Equal(t, batchtest.Records(t, res.Records()), left)
+	got := res.Records()
 	if !bytes.Equal(got[:8], compacted[:8]) || !bytes.Equal(got[12:17], compacted[12:17]) || !bytes.Equal(got[23:61], compacted[23:61]) ||
 		got[22] != batchtest.DeleteHorizon|byte(codec.Zstd) {
 		t.Errorf("the header is %x, was %x", got[:61], compacted[:61])
@@ -57,8 +57,8 @@ func TestAFragmentIsNeverDecoded(t *testing.T) {
 			rewrite.Partition{Records: slices.Concat(whole, last[:cut]), Policy: policy},
 			rewrite.Partition{Records: last[:cut], Policy: policy},
 			rewrite.Partition{Records: last, Policy: policy})
-		batchtest.Equal(t, batchtest.Records(t, out.Results[0].Records), batchtest.Text(0, 40))
-		batchtest.Equal(t, batchtest.Records(t, out.Results[2].Records), batchtest.Text(40, 5))
+		batchtest.Equal(t, batchtest.Records(t, out.Results[0].Records()), batchtest.Text(0, 40))
+		batchtest.Equal(t, batchtest.Records(t, out.Results[2].Records()), batchtest.Text(40, 5))
 		if lone := out.Results[1]; lone.Changed || lone.Err != nil || lone.In != 0 || out.Results[0].In != len(whole) {
 			t.Fatalf("cut at %d: results %+v", cut, out.Results[:2])
 		}
@@ -89,7 +89,7 @@ func TestGoodBatchesAreDeliveredBeforeABadOne(t *testing.T) {
 			if res := out.Results[1]; res.Err != nil || res.Resume != 0 {
 				t.Fatalf("error %v, resume at %d", res.Err, res.Resume)
 			}
-			batchtest.Equal(t, batchtest.Records(t, out.Results[1].Records), batchtest.InFormat(0, batchtest.Text(0, 10)))
+			batchtest.Equal(t, batchtest.Records(t, out.Results[1].Records()), batchtest.InFormat(0, batchtest.Text(0, 10)))
 		})
 	}
 }
@@ -104,7 +104,7 @@ func TestAWrapperOffsetBelowItsMessagesIsAnErrorAndNoSkip(t *testing.T) {
 func TestADamagedBatchPassesAmongOptionalRewrites(t *testing.T) {
 	good, bad := textLog(codec.None, 1, 20), batchtest.Damaged(batchtest.V2(codec.None, batchtest.Text(20, 20)))
 	res, tally := fetch(t, slices.Concat(good, bad, good), rewrite.Policy{Target: to(codec.Zstd)})
-	before, after, found := bytes.Cut(res.Records, bad)
+	before, after, found := bytes.Cut(res.Records(), bad)
 	if !found || tally.Skipped(rewrite.Damaged) != 1 {
 		t.Fatalf("passed: %v, skipped: %d", found, tally.Skipped(rewrite.Damaged))
 	}
@@ -132,7 +132,7 @@ func TestStandInCodecs(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			res, _ := fetch(t, textLog(c.stored, 1, 30), c.policy)
-			wantShape(t, res.Records, c.magic, c.want)
+			wantShape(t, res.Records(), c.magic, c.want)
 		})
 	}
 }
@@ -141,8 +141,8 @@ func TestWrapperOffsets(t *testing.T) {
 	records := pick(batchtest.Text(100, 10), 0, 3, 9)
 	for magic, want := range [][]int64{{100, 103, 109}, {0, 3, 9}} {
 		res, _ := fetch(t, batchtest.V2(codec.Gzip, records), rewrite.Policy{Peer: rewrite.Peer{MaxFormat: format(int8(magic))}})
-		if got := batchtest.Batches(t, res.Records)[0].InnerOffsets; !slices.Equal(got, want) || res.Records[7] != 109 {
-			t.Errorf("v%d: the wrapper has offset %d and holds %v, want 109 and %v", magic, res.Records[7], got, want)
+		if got := batchtest.Batches(t, res.Records())[0].InnerOffsets; !slices.Equal(got, want) || res.Records()[7] != 109 {
+			t.Errorf("v%d: the wrapper has offset %d and holds %v, want 109 and %v", magic, res.Records()[7], got, want)
 		}
 	}
 }
@@ -151,7 +151,7 @@ func TestOldFormatsLeaveOutWhatLiesBeforeThePosition(t *testing.T) {
 	records := pick(batchtest.Text(100, 10), 0, 3, 9)
 	for _, c := range []codec.Codec{codec.None, codec.Snappy} {
 		out := run(t, rewriter.Fetch, noLimit, rewrite.Partition{Records: batchtest.V2(c, records), Policy: rewrite.Policy{Peer: upToV1}, Offset: 103})
-		batchtest.Equal(t, batchtest.Records(t, out.Results[0].Records), records[1:])
+		batchtest.Equal(t, batchtest.Records(t, out.Results[0].Records()), records[1:])
 	}
 }
 
@@ -159,7 +159,7 @@ func TestResumeSaysWhereToGoOnWhenNothingIsDeliverable(t *testing.T) {
 	tailRemoved := batchtest.V2(codec.Gzip, batchtest.Text(0, 5), func(b *kmsg.RecordBatch) { b.LastOffsetDelta = 9 })
 	set := slices.Concat(tailRemoved, batchtest.Emptied(10, 19), batchtest.Marker(20, 1))
 	res := run(t, rewriter.Fetch, noLimit, rewrite.Partition{Records: set, Policy: rewrite.Policy{Peer: upToV1}, Offset: 5}).Results[0]
-	if res.Resume != 21 || len(res.Records) != 0 || res.Records == nil || res.Err != nil {
+	if res.Resume != 21 || len(res.Records()) != 0 || res.Records() == nil || res.Err != nil {
 		t.Errorf("got %+v, want empty records and to resume at 21", res)
 	}
 }
@@ -169,11 +169,11 @@ func TestAppendTimeIsOnTheWrapperAndOnEachMessage(t *testing.T) {
 		b.Attributes, b.MaxTimestamp = b.Attributes|batchtest.LogAppendTime, 99
 	})
 	res, _ := fetch(t, in, rewrite.Policy{Peer: upToV1})
-	inner, err := codec.Gzip.Decompress(nil, res.Records[34:], 1<<20)
+	inner, err := codec.Gzip.Decompress(nil, res.Records()[34:], 1<<20)
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, r := range append(batchtest.Records(t, res.Records), batchtest.Records(t, inner)...) {
+	for _, r := range append(batchtest.Records(t, res.Records()), batchtest.Records(t, inner)...) {
 		if r.Timestamp != 99 || !r.LogAppendTime {
 			t.Errorf("offset %d has time %d (append time: %v)", r.Offset, r.Timestamp, r.LogAppendTime)
 		}
@@ -185,15 +185,15 @@ func TestNoDowngradeStillUpgrades(t *testing.T) {
 	res, tally := fetch(t, textLog(codec.None, 1, 5), policy)
 	wantSkipped(t, res, tally, rewrite.Unsupported)
 	res, _ = fetch(t, batchtest.Legacy(0, codec.None, batchtest.Text(0, 5)), policy)
-	wantShape(t, res.Records, 1, codec.None)
+	wantShape(t, res.Records(), 1, codec.None)
 }
 
 func TestAGrownReplyLosesWholeTrailingBatches(t *testing.T) {
 	part := rewrite.Partition{Records: textLog(codec.Zstd, 10, 100), Policy: rewrite.Policy{Target: to(codec.None)}}
 	three := len(textLog(codec.None, 3, 100))
 	out := run(t, rewriter.Fetch, three+100, part, part)
-	batchtest.Equal(t, batchtest.Records(t, out.Results[0].Records), batchtest.Text(0, 300))
-	if second := out.Results[1]; len(second.Records) != 0 || second.Records == nil || out.Tally.In[0].Count != 3 || out.Tally.Out[0].Bytes != three {
+	batchtest.Equal(t, batchtest.Records(t, out.Results[0].Records()), batchtest.Text(0, 300))
+	if second := out.Results[1]; len(second.Records()) != 0 || second.Records() == nil || out.Tally.In[0].Count != 3 || out.Tally.Out[0].Bytes != three {
 		t.Errorf("the second partition is %+v, and the tally %+v", second, out.Tally)
 	}
 	if work := out.Tally.Work[0]; work.RawBytes > 2*three {
@@ -201,13 +201,13 @@ func TestAGrownReplyLosesWholeTrailingBatches(t *testing.T) {
 	}
 
 	out = run(t, rewriter.Fetch, 1, part)
-	batchtest.Equal(t, batchtest.Records(t, out.Results[0].Records)[:100], batchtest.Text(0, 100))
+	batchtest.Equal(t, batchtest.Records(t, out.Results[0].Records())[:100], batchtest.Text(0, 100))
 }
 
 func TestLargePartitionsShareAReply(t *testing.T) {
 	part := rewrite.Partition{Records: textLog(codec.Snappy, 200, 50), Policy: rewrite.Policy{Target: to(codec.None)}}
 	for i, res := range run(t, rewriter.Fetch, 3*len(part.Records), part, part, part).Results {
-		if n := len(batchtest.Records(t, res.Records)); n == 0 || n == 200*50 {
+		if n := len(batchtest.Records(t, res.Records())); n == 0 || n == 200*50 {
 			t.Errorf("partition %d got %d records", i, n)
 		}
 	}
@@ -218,15 +218,15 @@ func TestConversionDoesNotPushABatchOverItsPartitionLimit(t *testing.T) {
 		in := textLog(c, 1, 300)
 		part := rewrite.Partition{Records: in, Policy: rewrite.Policy{Peer: upToV1}, MaxBytes: len(in)}
 		res := run(t, rewriter.Fetch, noLimit, part).Results[0]
-		got := batchtest.Records(t, res.Records)
-		if batchtest.Equal(t, got, batchtest.Text(0, len(got))); len(res.Records) > len(in) || len(got) < 100 {
-			t.Errorf("%v: %d records in %d bytes, where the limit is %d", c, len(got), len(res.Records), len(in))
+		got := batchtest.Records(t, res.Records())
+		if batchtest.Equal(t, got, batchtest.Text(0, len(got))); len(res.Records()) > len(in) || len(got) < 100 {
+			t.Errorf("%v: %d records in %d bytes, where the limit is %d", c, len(got), len(res.Records()), len(in))
 		}
 
 		// One that was over the limit as stored goes whole, or each fetch would
 		// convert it again for a few records.
 		part.MaxBytes = 100
-		batchtest.Equal(t, batchtest.Records(t, run(t, rewriter.Fetch, noLimit, part).Results[0].Records), batchtest.Text(0, 300))
+		batchtest.Equal(t, batchtest.Records(t, run(t, rewriter.Fetch, noLimit, part).Results[0].Records()), batchtest.Text(0, 300))
 	}
 }
 
@@ -236,10 +236,10 @@ func TestShareFetchIsNeverTrimmed(t *testing.T) {
 	required := rewrite.Partition{Records: set, Policy: rewrite.Policy{Peer: onlyGzip}}
 	broken := rewrite.Partition{Records: batchtest.Damaged(set), Policy: required.Policy}
 	out := run(t, rewriter.ShareFetch, 4*len(set), optional, required, broken)
-	wantShape(t, out.Results[0].Records, 2, codec.Zstd)
-	wantShape(t, out.Results[1].Records, 2, codec.Gzip)
+	wantShape(t, out.Results[0].Records(), 2, codec.Zstd)
+	wantShape(t, out.Results[1].Records(), 2, codec.Gzip)
 	for _, res := range out.Results[:2] {
-		batchtest.Equal(t, batchtest.Records(t, res.Records), batchtest.Text(0, 1000))
+		batchtest.Equal(t, batchtest.Records(t, res.Records()), batchtest.Text(0, 1000))
 	}
 	wantError(t, out.Results[2], rewrite.Damaged)
 }
@@ -250,7 +250,7 @@ func TestAShareFetchThatCannotFitInAFrameIsAnError(t *testing.T) {
 	out := run(t, rewrite.New(rewrite.Limits{MaxOutputBytes: 1 << 20}).ShareFetch, 1000,
 		rewrite.Partition{Records: bombs, Policy: plainOnly}, rewrite.Partition{Records: textLog(codec.Zstd, 2, 50), Policy: plainOnly})
 	wantError(t, out.Results[0], rewrite.Oversized)
-	batchtest.Equal(t, batchtest.Records(t, out.Results[1].Records), batchtest.Text(0, 100))
+	batchtest.Equal(t, batchtest.Records(t, out.Results[1].Records()), batchtest.Text(0, 100))
 }
 
 func TestMemoryErrorsEndTheCallAndBlameNoBatch(t *testing.T) {
@@ -259,7 +259,7 @@ func TestMemoryErrorsEndTheCallAndBlameNoBatch(t *testing.T) {
 		mem := &strictMemory{t: t, failAt: failAt}
 		out, err := rewriter.Fetch(mem, parts, noLimit)
 		if err == nil {
-			if wantShape(t, out.Results[0].Records, 1, codec.LZ4); failAt < 5 || mem.calls >= failAt {
+			if wantShape(t, out.Results[0].Records(), 1, codec.LZ4); failAt < 5 || mem.calls >= failAt {
 				t.Fatalf("call %d failed unnoticed", failAt)
 			}
 			return
@@ -279,7 +279,7 @@ func TestABombTakesNoMoreThanTheLimits(t *testing.T) {
 		t.Fatal(err)
 	}
 	// Each of the frame's three or four spans may get a worker, with three buffers.
-	if n := len(batchtest.Batches(t, out.Results[0].Records)); n != 1 || mem.peak > 60<<20 {
+	if n := len(batchtest.Batches(t, out.Results[0].Records())); n != 1 || mem.peak > 60<<20 {
 		t.Errorf("delivered %d batches, with a peak of %d bytes", n, mem.peak)
 	}
 }

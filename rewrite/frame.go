@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"kproxy/codec"
 	"kproxy/internal/cpuclock"
 	"kproxy/internal/record"
 )
@@ -33,6 +34,8 @@ type partition struct {
 	size    int
 	stopped bool
 	err     *Error
+	// compressed is true if a batch that needs attention is, or is to be.
+	compressed bool
 }
 
 type job struct {
@@ -79,7 +82,11 @@ func (p *partition) scan(dir direction) (busy bool) {
 			return p.Policy.Target != Target{} || !p.Policy.Peer.readsAll() || busy
 		}
 		mayMerge := dir == fetch && p.Policy.Target.Merge != MergeNone && len(rest) < len(p.Records)
-		busy = busy || mayMerge || !p.Policy.plan(b, dir).idle()
+		if !p.compressed {
+			if pl := p.Policy.plan(b, dir); mayMerge || !pl.idle() {
+				busy, p.compressed = true, pl.have.codec != codec.None || pl.want.codec != codec.None
+			}
+		}
 		rest = rest[len(b):]
 	}
 	return busy
@@ -116,10 +123,7 @@ func (f *frame) rewrite(fill func(*frame) error) (Output, error) {
 
 	out := Output{Results: make([]Result, len(f.parts)), Tally: Tally{Work: f.work, CacheHits: f.cacheHits, CacheMisses: f.cacheMisses}}
 	for i := range f.parts {
-		var err error
-		if out.Results[i], err = f.result(&f.parts[i], &out.Tally); err != nil {
-			return Output{}, err
-		}
+		out.Results[i] = f.result(&f.parts[i], &out.Tally)
 	}
 	return out, nil
 }
@@ -214,12 +218,12 @@ func (f *frame) fillWhole() error {
 	return nil
 }
 
-// result joins what was kept of a partition, and counts it.
-func (f *frame) result(p *partition, tally *Tally) (Result, error) {
+// result lists what was kept of a partition, and counts it.
+func (f *frame) result(p *partition, tally *Tally) Result {
 	if p.err != nil {
-		return Result{Records: []byte{}, Changed: true, Err: p.err}, nil
+		return Result{Changed: true, Err: p.err}
 	}
-	res := Result{Records: p.Records}
+	var res Result
 	taken := p.whole
 	if len(f.jobs) > 0 {
 		taken = taken[:0]
@@ -233,21 +237,25 @@ func (f *frame) result(p *partition, tally *Tally) (Result, error) {
 		}
 	}
 	switch {
-	case res.Changed && len(p.kept) == 1:
-		res.Records = p.kept[0].buf
 	case res.Changed:
-		res.Records = nil
-		if err := reserve(f.mem, &res.Records, p.size); err != nil {
-			return Result{}, err
-		}
+		res.Pieces = make([][]byte, 0, len(p.kept))
 		for _, o := range p.kept {
-			res.Records = append(res.Records, o.output()...)
-			release(f.mem, &o.buf)
+			res.add(o.output(), tally)
 		}
 	case len(taken) < len(p.whole):
-		res.Records, res.Changed = taken, true
+		res.Changed = true
+		res.add(taken, tally)
+	default:
+		res.add(p.Records, tally)
 	}
 	tally.In, res.In = countBatches(tally.In, taken)
-	tally.Out, res.Out = countBatches(tally.Out, res.Records)
-	return res, nil
+	return res
+}
+
+func (r *Result) add(piece []byte, tally *Tally) {
+	if len(piece) > 0 {
+		var size int
+		tally.Out, size = countBatches(tally.Out, piece)
+		r.Pieces, r.Out = append(r.Pieces, piece), r.Out+size
+	}
 }

@@ -37,7 +37,7 @@ func FuzzRewrite(f *testing.F) {
 		if res.Err != nil || !res.Changed || set[16] == 2 && want == rewrite.V2 {
 			return // v2 is recompressed unread
 		}
-		got := batchtest.Records(t, res.Records)
+		got := batchtest.Records(t, res.Records())
 		if before, err := batchtest.Decode(set); err == nil && fetching && len(got) > 0 {
 			batchtest.Equal(t, got, batchtest.InFormat(int8(magic%3), before[0].Records))
 		}
@@ -55,7 +55,7 @@ func FuzzMerge(f *testing.F) {
 		set := slices.Concat(batchtest.Reseal(bytes.Clone(first)), batchtest.Reseal(bytes.Clone(second)))
 		res, _ := fetch(t, set, rewrite.Policy{Target: rewrite.Target{Merge: rewrite.MergeAll}})
 		if _, err := batchtest.Decode(set); err == nil && res.Err == nil && first[16] == 2 && second[16] == 2 {
-			batchtest.Equal(t, batchtest.Records(t, res.Records), batchtest.Records(t, set))
+			batchtest.Equal(t, batchtest.Records(t, res.Records()), batchtest.Records(t, set))
 		}
 	})
 }

@@ -53,7 +53,7 @@ func run(t testing.TB, f call, maxBytes int, parts ...rewrite.Partition) rewrite
 		if !bytes.Equal(p.Records, before[i]) {
 			t.Fatalf("the input of partition %d was written to", i)
 		}
-		if res := out.Results[i]; !res.Changed && !bytes.Equal(res.Records, p.Records) {
+		if res := out.Results[i]; !res.Changed && !bytes.Equal(res.Records(), p.Records) {
 			t.Fatalf("partition %d differs, but is not marked as changed", i)
 		}
 	}
@@ -94,8 +94,8 @@ func wantSkipped(t testing.TB, res rewrite.Result, tally rewrite.Tally, reason r
 
 func wantError(t testing.TB, res rewrite.Result, reason rewrite.Reason) {
 	t.Helper()
-	if res.Err == nil || res.Err.Reason != reason || len(res.Records) != 0 {
-		t.Fatalf("got error %v and %d bytes, want reason %v and none", res.Err, len(res.Records), reason)
+	if res.Err == nil || res.Err.Reason != reason || len(res.Records()) != 0 {
+		t.Fatalf("got error %v and %d bytes, want reason %v and none", res.Err, len(res.Records()), reason)
 	}
 }
 

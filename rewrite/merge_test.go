@@ -125,7 +125,7 @@ func TestMergedEqualsUnmergedFromEveryOffset(t *testing.T) {
 		stored, offset := batchtest.Batches(t, slices.Concat(log...)), int64(0)
 		for i := range log {
 			res, _ := fetch(t, slices.Concat(log[i:]...), policy)
-			direct, merged := stored[i:], batchtest.Batches(t, res.Records)
+			direct, merged := stored[i:], batchtest.Batches(t, res.Records())
 			batchtest.Equal(t, recordsOf(merged), recordsOf(direct))
 			before, after = before+len(direct), after+len(merged)
 			for ; offset <= lastOffset(direct[0]); offset++ {
@@ -151,12 +151,12 @@ func TestOldConsumersGetMergedBatchesToo(t *testing.T) {
 		policy.Peer.MaxFormat = format(magic)
 		res := run(t, rewriter.Fetch, noLimit, rewrite.Partition{Records: set, Policy: policy, Offset: 2}).Results[0]
 		want := slices.DeleteFunc(batchtest.Records(t, set), func(r batchtest.Record) bool { return r.Offset < 2 })
-		batchtest.Equal(t, batchtest.Records(t, res.Records), batchtest.InFormat(magic, want))
+		batchtest.Equal(t, batchtest.Records(t, res.Records()), batchtest.InFormat(magic, want))
 	}
 	policy := merging(codec.Snappy, rewrite.MergeAll)
 	policy.Peer = onlyV0
 	res, _ := fetch(t, textLog(codec.None, 100, 1), policy)
-	if n := len(batchtest.Batches(t, res.Records)); n != 1 {
+	if n := len(batchtest.Batches(t, res.Records())); n != 1 {
 		t.Errorf("100 batches became %d", n)
 	}
 }
@@ -201,7 +201,7 @@ func TestAMergedBatchCoversWhatCompactionRemovedAtEitherEnd(t *testing.T) {
 	}
 	set := slices.Concat(batchtest.V2(codec.None, batchtest.Text(5, 1), covering(2, 7)), batchtest.V2(codec.None, batchtest.Text(10, 1), covering(8, 19)))
 	res, _ := fetch(t, set, rewrite.Policy{Target: rewrite.Target{Merge: rewrite.MergeAll}})
-	if b := batchtest.Batches(t, res.Records)[0]; b.Header.FirstOffset != 2 || lastOffset(b) != 19 {
+	if b := batchtest.Batches(t, res.Records())[0]; b.Header.FirstOffset != 2 || lastOffset(b) != 19 {
 		t.Errorf("it covers %d to %d, want 2 to 19", b.Header.FirstOffset, lastOffset(b))
 	}
 }
@@ -211,7 +211,7 @@ func TestADamagedBatchIsNeverMerged(t *testing.T) {
 	tail := slices.Concat(batchtest.V2(codec.None, batchtest.Text(6, 1)), batchtest.V2(codec.None, batchtest.Text(7, 1)))
 	for _, policy := range []rewrite.Policy{{Target: rewrite.Target{Merge: rewrite.MergeAll}}, merging(codec.Zstd, rewrite.MergeAll)} {
 		res, tally := fetch(t, slices.Concat(good, bad, tail), policy)
-		before, after, found := bytes.Cut(res.Records, bad)
+		before, after, found := bytes.Cut(res.Records(), bad)
 		if !found || len(batchtest.Batches(t, before)) != 1 || len(batchtest.Batches(t, after)) != 1 || tally.Skipped(rewrite.Damaged) != 1 {
 			t.Errorf("passed: %v, tally %+v", found, tally)
 		}
@@ -220,12 +220,12 @@ func TestADamagedBatchIsNeverMerged(t *testing.T) {
 
 func TestMergingThatWouldNotShrinkIsNotDone(t *testing.T) {
 	// Wider deltas cost these more than their headers do.
-	if res, _ := fetch(t, textLog(codec.None, 50, 60), merging(codec.None, rewrite.MergeAll)); len(res.Records) > len(textLog(codec.None, 50, 60)) {
-		t.Errorf("merging made %d bytes of %d", len(res.Records), res.In)
+	if res, _ := fetch(t, textLog(codec.None, 50, 60), merging(codec.None, rewrite.MergeAll)); len(res.Records()) > len(textLog(codec.None, 50, 60)) {
+		t.Errorf("merging made %d bytes of %d", len(res.Records()), res.In)
 	}
 	res, tally := fetch(t, textLog(codec.Zstd, 50, 50), merging(codec.None, rewrite.MergeAll))
-	if n := len(batchtest.Batches(t, res.Records)); n != 50 || tally.Work[0].RawBytes > len(res.Records) {
-		t.Errorf("%d batches, for %d bytes of work on %d", n, tally.Work[0].RawBytes, len(res.Records))
+	if n := len(batchtest.Batches(t, res.Records())); n != 50 || tally.Work[0].RawBytes > len(res.Records()) {
+		t.Errorf("%d batches, for %d bytes of work on %d", n, tally.Work[0].RawBytes, len(res.Records()))
 	}
 }
 
@@ -244,13 +244,13 @@ func TestMergingIsWeighedAgainstWhatWouldBeSentOtherwise(t *testing.T) {
 
 func TestMergedBatchesStayModest(t *testing.T) {
 	res, _ := fetch(t, textLog(codec.Gzip, 400, 100), merging(codec.Zstd, rewrite.MergeAll))
-	batches := batchtest.Batches(t, res.Records)
+	batches := batchtest.Batches(t, res.Records())
 	for _, b := range batches {
 		if raw, _ := codec.Zstd.Decompress(nil, b.Header.Records, 1<<30); len(raw) > 1<<20 || len(batches) > 6 {
 			t.Fatalf("one of %d batches holds %d bytes", len(batches), len(raw))
 		}
 	}
-	batchtest.Equal(t, batchtest.Records(t, res.Records), batchtest.Text(0, 40_000))
+	batchtest.Equal(t, batchtest.Records(t, res.Records()), batchtest.Text(0, 40_000))
 }
 
 func TestProducedBatchesAreNeverMerged(t *testing.T) {

@@ -25,10 +25,10 @@ func TestRecompressionChangesOnlyCodecLengthAndChecksum(t *testing.T) {
 		for _, target := range batchtest.Codecs {
 			in := batchtest.V2(from, records, idempotent, func(b *kmsg.RecordBatch) { b.Attributes |= batchtest.Transactional })
 			res, _ := produce(t, in, rewrite.Policy{Target: to(target)})
-			wantShape(t, res.Records, 2, target)
-			batchtest.Equal(t, batchtest.Records(t, res.Records), records)
-			if res.Changed != (from != target) || !bytes.Equal(res.Records[23:61], in[23:61]) || res.Records[22]&^7 != in[22]&^7 {
-				t.Errorf("%v to %v: changed is %v, and the header is %x, was %x", from, target, res.Changed, res.Records[:61], in[:61])
+			wantShape(t, res.Records(), 2, target)
+			batchtest.Equal(t, batchtest.Records(t, res.Records()), records)
+			if res.Changed != (from != target) || !bytes.Equal(res.Records()[23:61], in[23:61]) || res.Records()[22]&^7 != in[22]&^7 {
+				t.Errorf("%v to %v: changed is %v, and the header is %x, was %x", from, target, res.Changed, res.Records()[:61], in[:61])
 			}
 		}
 	}
@@ -38,7 +38,7 @@ func TestRecompressingV2ParsesNoRecords(t *testing.T) {
 	payload := bytes.Repeat([]byte("these are no records "), 50)
 	in := batchtest.Reseal(append(batchtest.V2(codec.None, batchtest.Text(0, 1))[:61], payload...))
 	res, _ := produce(t, in, rewrite.Policy{Target: to(codec.Zstd)})
-	if got, err := codec.Zstd.Decompress(nil, res.Records[61:], 1<<20); err != nil || !bytes.Equal(got, payload) {
+	if got, err := codec.Zstd.Decompress(nil, res.Records()[61:], 1<<20); err != nil || !bytes.Equal(got, payload) {
 		t.Fatalf("the payload is %q, %v", got, err)
 	}
 }
@@ -53,8 +53,8 @@ func TestOldProducersNumberingIsIgnored(t *testing.T) {
 	value, _ := codec.Snappy.Compress(nil, inner, codec.Options{})
 	for name, set := range map[string][]byte{"plain": inner, "wrapped": batchtest.Message(1, codec.Snappy, batchtest.Record{Offset: 9, Value: value})} {
 		res, _ := produce(t, set, rewrite.Policy{Peer: onlyV2})
-		batchtest.Equal(t, batchtest.Records(t, res.Records), want)
-		batches := batchtest.Batches(t, res.Records)
+		batchtest.Equal(t, batchtest.Records(t, res.Records()), want)
+		batches := batchtest.Batches(t, res.Records())
 		if h := batches[0].Header; len(batches) != 1 || h.LastOffsetDelta != 9 || h.ProducerID != -1 || h.ProducerEpoch != -1 ||
 			h.FirstSequence != -1 || h.MaxTimestamp != want[9].Timestamp {
 			t.Errorf("%s: %d batches, the first with header %+v", name, len(batches), h)
@@ -68,12 +68,12 @@ func TestAProducersWrapperTimestampIsIgnored(t *testing.T) {
 	in[17] |= batchtest.LogAppendTime
 	binary.BigEndian.PutUint64(in[18:], 0)
 	res, _ := produce(t, batchtest.Reseal(in), rewrite.Policy{Peer: onlyV2})
-	batchtest.Equal(t, batchtest.Records(t, res.Records), want)
+	batchtest.Equal(t, batchtest.Records(t, res.Records()), want)
 }
 
 func TestConversionKeepsTheCodecEvenWhereItGainsNothing(t *testing.T) {
 	res, _ := produce(t, batchtest.Legacy(0, codec.LZ4, zeros(1)), rewrite.Policy{Peer: onlyV2})
-	wantShape(t, res.Records, 2, codec.LZ4)
+	wantShape(t, res.Records(), 2, codec.LZ4)
 }
 
 func TestRecordsThatANamedCodecWouldNotShrinkAreLeftUncompressed(t *testing.T) {
@@ -81,8 +81,8 @@ func TestRecordsThatANamedCodecWouldNotShrinkAreLeftUncompressed(t *testing.T) {
 	for magic := range int8(3) {
 		for _, from := range []codec.Codec{codec.None, codec.Gzip} {
 			res, _ := produce(t, encode(magic, from, noise), rewrite.Policy{Target: to(codec.Snappy)})
-			wantShape(t, res.Records, magic, codec.None)
-			batchtest.Equal(t, batchtest.Records(t, res.Records), noise)
+			wantShape(t, res.Records(), magic, codec.None)
+			batchtest.Equal(t, batchtest.Records(t, res.Records()), noise)
 			if res.Changed != (from != codec.None) {
 				t.Errorf("v%d from %v: changed is %v", magic, from, res.Changed)
 			}
@@ -96,21 +96,21 @@ func TestABatchThatWouldGrowPastTheLimitGoesOnAsItCame(t *testing.T) {
 
 	// If it must change format, it keeps its codec.
 	res, tally = produce(t, batchtest.Legacy(1, codec.Gzip, zeros(2<<20)), rewrite.Policy{Target: to(codec.None), Peer: onlyV2})
-	if wantShape(t, res.Records, 2, codec.Gzip); tally.Skipped(rewrite.Oversized) != 1 {
+	if wantShape(t, res.Records(), 2, codec.Gzip); tally.Skipped(rewrite.Oversized) != 1 {
 		t.Error("the skip was not counted")
 	}
 
 	// One that is above the limit, but has shrunk, is the broker's to judge.
 	big := []batchtest.Record{{Value: append(batchtest.Noise(rand.New(rand.NewPCG(1, 1)), 1<<20), make([]byte, 1<<20)...)}}
 	res, _ = produce(t, batchtest.V2(codec.None, big), rewrite.Policy{Target: to(codec.LZ4)})
-	wantShape(t, res.Records, 2, codec.LZ4)
+	wantShape(t, res.Records(), 2, codec.LZ4)
 }
 
 func TestARequestStopsGrowingAtItsLimit(t *testing.T) {
 	part := rewrite.Partition{Records: batchtest.V2(codec.Zstd, zeros(100_000)), Policy: rewrite.Policy{Target: to(codec.None)}}
 	out := run(t, rewriter.Produce, 350_000, slices.Repeat([]rewrite.Partition{part}, 10)...)
 	for i, res := range out.Results {
-		batchtest.Equal(t, batchtest.Records(t, res.Records), zeros(100_000))
+		batchtest.Equal(t, batchtest.Records(t, res.Records()), zeros(100_000))
 		if res.Changed != (i < 3) {
 			t.Errorf("partition %d: changed is %v", i, res.Changed)
 		}
@@ -178,7 +178,7 @@ func TestDowngradesOnProduce(t *testing.T) {
 	wantSkipped(t, res, tally, rewrite.Unsupported)
 
 	res, tally = produce(t, headed, rewrite.Policy{Target: v0, Peer: upToV1})
-	wantShape(t, res.Records, 0, codec.Gzip)
+	wantShape(t, res.Records(), 0, codec.Gzip)
 	if tally.LostHeaders != 1 || tally.LostTimestamps != 4 {
 		t.Errorf("lost %d headers and %d timestamps, want 1 and 4", tally.LostHeaders, tally.LostTimestamps)
 	}
@@ -192,7 +192,7 @@ func TestABrokerWithoutZstdGetsTheOriginal(t *testing.T) {
 func TestOldBrokersGetTheirOwnLZ4HeaderChecksum(t *testing.T) {
 	for magic, want := range []byte{0x1a, 0x82} {
 		res, _ := produce(t, batchtest.Legacy(int8(magic), codec.None, batchtest.Text(0, 20)), rewrite.Policy{Target: to(codec.LZ4)})
-		if got := res.Records[26+8*magic+6]; got != want {
+		if got := res.Records()[26+8*magic+6]; got != want {
 			t.Errorf("v%d: header checksum %#x, want %#x", magic, got, want)
 		}
 	}
@@ -208,11 +208,11 @@ func TestTallyIsExactInBytes(t *testing.T) {
 	got := fmt.Sprint(tally.In, tally.Out, tally.Work, res.In, res.Out)
 	want := fmt.Sprint(
 		[]rewrite.Batches{{Format: rewrite.V2, Codec: codec.Gzip, Count: 1, Bytes: len(in)}},
-		[]rewrite.Batches{{Format: rewrite.V2, Codec: codec.Zstd, Count: 1, Bytes: len(res.Records)}},
+		[]rewrite.Batches{{Format: rewrite.V2, Codec: codec.Zstd, Count: 1, Bytes: len(res.Records())}},
 		[]rewrite.Work{
 			{Op: rewrite.Decompress, Codec: codec.Gzip, RawBytes: raw, CompressedBytes: len(in) - 61},
-			{Op: rewrite.Compress, Codec: codec.Zstd, Level: 1, RawBytes: raw, CompressedBytes: len(res.Records) - 61},
-		}, len(in), len(res.Records))
+			{Op: rewrite.Compress, Codec: codec.Zstd, Level: 1, RawBytes: raw, CompressedBytes: len(res.Records()) - 61},
+		}, len(in), len(res.Records()))
 	if got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}

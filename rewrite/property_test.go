@@ -104,7 +104,7 @@ func TestProducedRecordsSurviveAnyChainOfCodecAndFormat(t *testing.T) {
 		for range 6 {
 			magic, c = randomShape(rng)
 			res, _ := produce(t, set, rewrite.Policy{Target: rewrite.Target{Recompress: true, Codec: c, Format: format(magic)}})
-			set, want = res.Records, batchtest.InFormat(magic, want)
+			set, want = res.Records(), batchtest.InFormat(magic, want)
 			if got := batchtest.Batches(t, set)[0]; got.Magic != magic || got.Codec != c && got.Codec != codec.None {
 				t.Fatalf("seed %d: got v%d in %v, want v%d in %v", seed, got.Magic, got.Codec, magic, c)
 			}
@@ -121,7 +121,7 @@ func TestFetchedRecordsSurviveAnyChainOfCodecAndFormat(t *testing.T) {
 		for range 4 {
 			magic, c := randomShape(rng)
 			res, _ := fetch(t, set, rewrite.Policy{Target: rewrite.Target{Recompress: rng.IntN(4) > 0, Codec: c, Format: format(magic)}})
-			set, want = res.Records, batchtest.InFormat(magic, want)
+			set, want = res.Records(), batchtest.InFormat(magic, want)
 			batchtest.Equal(t, batchtest.Records(t, set), want)
 		}
 	}
@@ -156,7 +156,7 @@ func TestTrimmedFetchesLoseNothing(t *testing.T) {
 				if res.Err != nil {
 					t.Fatalf("seed %d: %v", seed, res.Err)
 				}
-				total += len(res.Records)
+				total += len(res.Records())
 				batches += consumers[i].take(t, res)
 			}
 			if total > max(maxBytes, input) && batches > 1 {
@@ -201,7 +201,7 @@ func (c *consumer) read(t *testing.T, n int) (set []byte) {
 
 // take plays the client, and returns how many of the stored batches it was given.
 func (c *consumer) take(t *testing.T, res rewrite.Result) (stored int) {
-	for _, b := range batchtest.Batches(t, res.Records) {
+	for _, b := range batchtest.Batches(t, res.Records()) {
 		for _, r := range b.Records {
 			if r.Offset >= c.position && b.Header.Attributes&batchtest.Control == 0 {
 				c.got = append(c.got, r)

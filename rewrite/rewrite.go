@@ -8,6 +8,7 @@
 package rewrite
 
 import (
+	"bytes"
 	"cmp"
 	"math"
 	"runtime"
@@ -75,8 +76,9 @@ type Partition struct {
 
 // Result is what became of one Partition.
 type Result struct {
-	// Records is the input itself unless Changed. It is empty if Err is set.
-	Records []byte
+	// Pieces, one after the other, are the records field: the input itself unless
+	// Changed, and nothing if Err is set. None is empty, and each begins with a batch.
+	Pieces  [][]byte
 	Changed bool
 	// Err is why a required rewrite failed. On Fetch, the batches before a bad
 	// one are delivered without it.
@@ -86,6 +88,15 @@ type Result struct {
 	// Resume is set if batches were read but held nothing that the peer's format
 	// can deliver. It is the offset to fetch from next.
 	Resume int64
+}
+
+// Records returns the records field, which is never nil. It is a copy only if
+// there are several Pieces, which Produce never makes.
+func (r Result) Records() []byte {
+	if len(r.Pieces) == 1 {
+		return r.Pieces[0]
+	}
+	return bytes.Join(r.Pieces, nil)
 }
 
 // Output is what became of one request or reply.

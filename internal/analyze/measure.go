@@ -122,7 +122,7 @@ func (m *meter) fetch(replies [][]byte, policy rewrite.Policy) delivery {
 		if m.err = cmp.Or(m.err, err); m.err != nil {
 			break
 		}
-		d.add(out.Results[0].Records, out.Tally)
+		d.add(out.Results[0].Records(), out.Tally)
 	}
 	return d
 }

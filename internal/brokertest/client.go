@@ -134,7 +134,7 @@ func (c *Client) Do(req kmsg.Request) kmsg.Response {
 // CloseWrite half-closes the connection.
 func (c *Client) CloseWrite() {
 	c.tb.Helper()
-	if err := c.raw.(*net.TCPConn).CloseWrite(); err != nil {
+	if err := c.raw.(interface{ CloseWrite() error }).CloseWrite(); err != nil {
 		c.tb.Fatal(err)
 	}
 }

@@ -155,7 +155,7 @@ func (e *Estimator) measure(ctx context.Context, s sample) (cost time.Duration) 
 		// Between samples the codec's pooled context may have been collected, and
 		// making another would count as the cost of compressing.
 		_, _ = target.Codec.Compress(nil, warmUp, codec.Options{Level: target.Level}) // a failure shows again below
-		res, cpu, ok := try(plain.Records, target)
+		res, cpu, ok := try(plain.Records(), target)
 		if !ok {
 			return cost // every series must cover the same samples
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/metrics"
+	"kproxy/internal/wire"
 	"kproxy/rewrite"
 )
 
@@ -22,7 +23,8 @@ const errorPause = 500 * time.Millisecond
 type slot struct {
 	topicKey
 	partition int32
-	// records and errorCode point into the reply.
+	// records and errorCode point into the reply. Once delivered, records is the
+	// first piece of result, and emptying it drops them all.
 	records   *[]byte
 	errorCode *int16
 	// input is complete but for its Records.
@@ -42,7 +44,6 @@ func addSlot(slots []slot, topic topicKey, partition int32, records *[]byte, err
 // delivery is the records of a reply, rewritten.
 type delivery struct {
 	slots   []slot
-	growth  int
 	bytes   int
 	changed bool
 	failed  bool
@@ -54,6 +55,16 @@ func (d *delivery) pause() time.Duration {
 		return errorPause
 	}
 	return 0
+}
+
+func (d *delivery) holes() []wire.Hole {
+	holes := make([]wire.Hole, 0, len(d.slots))
+	for _, s := range d.slots {
+		if len(*s.records) > 0 {
+			holes = append(holes, wire.Hole{Field: s.records, Pieces: s.result.Pieces})
+		}
+	}
+	return holes
 }
 
 type rewriteFunc func(rewrite.Memory, []rewrite.Partition, int) (rewrite.Output, error)
@@ -79,10 +90,11 @@ func (x *exchange) deliver(reply received, slots []slot, maxBytes int, run rewri
 
 	for i, res := range out.Results {
 		s := &d.slots[i]
-		d.growth += len(res.Records) - len(*s.records)
 		d.bytes += res.Out
 		d.changed = d.changed || res.Changed
-		s.result, *s.records = res, res.Records
+		if s.result, *s.records = res, []byte{}; len(res.Pieces) > 0 {
+			*s.records = res.Pieces[0]
+		}
 		if res.Err != nil {
 			d.failed, *s.errorCode = true, kerr.UnknownServerError.Code
 			x.report(metrics.Fetch, s.topicKey, s.partition, res.Err)
@@ -99,7 +111,7 @@ func (x *exchange) finish(reply received, resp kmsg.Response, d *delivery, start
 	frame := reply.Frame
 	rerouted, err := x.reroute(resp)
 	if err == nil && (rerouted || d.changed || x.translated) {
-		frame, err = x.encodeReply(reply, d.growth, resp)
+		frame, err = x.spliceReply(reply, resp, d.holes())
 	}
 	if len(d.slots) > 0 {
 		x.Metrics.ObserveRewrite(metrics.Fetch, time.Since(start))

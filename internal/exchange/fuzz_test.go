@@ -91,6 +91,9 @@ func (s *script) RoundTrip(_ kmsg.Key, request Frame) (Frame, error) {
 }
 
 func (s *script) Answer(reply Frame) error {
+	if reply.Pieces != nil {
+		reply.Bytes = slices.Concat(reply.Pieces...)
+	}
 	defer s.release(reply)
 	if s.answers++; s.answers > 1 {
 		s.Fatal("one request got two replies")

@@ -113,13 +113,15 @@ func (p *production) apply(req *kmsg.ProduceRequest, results []rewrite.Result) (
 		partitions := t.Partitions[:0]
 		for i, part := range t.Partitions {
 			res := &results[i]
-			growth += len(res.Records) - len(part.Records)
+			growth += len(res.Records()) - len(part.Records)
 			changed = changed || res.Changed
 			if res.Err != nil || emptySetsStay && len(part.Records) == 0 {
 				withheld.Partitions = append(withheld.Partitions, p.withhold(sum.topicKey, part.Partition, res.Err))
 				continue
 			}
-			part.Records = res.Records
+			if res.Changed { // a null stays one
+				part.Records = res.Records()
+			}
 			partitions = append(partitions, part)
 			sum.client, sum.broker = sum.client+res.In, sum.broker+res.Out
 		}
@@ -172,7 +174,7 @@ func (p *production) editReply(frame Frame) (Frame, error) {
 	if p.translated {
 		reply.Delay = compat.Throttle(resp, p.version)
 	}
-	return p.encodeReply(reply, 0, resp)
+	return p.encodeReply(reply, resp)
 }
 
 // addWithheld keeps to one entry for each topic, since old clients index by it.

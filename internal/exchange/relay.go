@@ -15,7 +15,10 @@ import (
 // Frame is a whole request or reply.
 type Frame struct {
 	Bytes []byte
-	// Lease pays for Bytes. It is nil for a small frame of kproxy's own.
+	// Pieces take the place of Bytes in a reply for the client, if that saves
+	// copying it. Such a reply has no Delay.
+	Pieces [][]byte
+	// Lease pays for either. It is nil for a small frame of kproxy's own.
 	Lease *budget.Lease
 	// Delay is how long a reply is held back.
 	Delay time.Duration
