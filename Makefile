@@ -21,7 +21,7 @@ test: unit e2e
 
 # The race detector needs a C compiler.
 unit:
-	@if command -v "$$(go env CC)" >/dev/null; then set -x; go test -race ./...; \
+	@if command -v "$$(go env CC)" >/dev/null; then set -x; CGO_ENABLED=1 go test -race ./...; \
 	elif [ "$$CI" = true ]; then echo "$$(go env CC) is missing, and CI=true allows no skip"; exit 1; \
 	else echo "SKIP race detector: $$(go env CC) is missing"; set -x; go test ./...; fi
 	go test -C deploy/grafana ./...

@@ -82,6 +82,11 @@ func (c *conn) receive(id int32, resp kmsg.Response) error {
 	if _, err := io.ReadFull(c.in, c.reply); err != nil {
 		return err
 	}
+	return c.decode(resp)
+}
+
+// decode reads the latest reply.
+func (c *conn) decode(resp kmsg.Response) error {
 	if resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16() {
 		return resp.ReadFrom(c.reply[1:]) // after the header's empty tags
 	}

@@ -86,10 +86,10 @@ func (c consumer) advance(at cursor, resp *kmsg.FetchResponse) (got work, err er
 				break
 			}
 			format, codec, last := batch.Format(data[16]), batch.Codec(data[17]&7), int64(be.Uint64(data))
+			if last > *next && (format == batch.V2 || codec == batch.None) { // a v1 wrapper shows only its last offset
+				return got, fmt.Errorf("offsets jump from %d to %d", *next, last)
+			}
 			if format == batch.V2 {
-				if last > *next {
-					return got, fmt.Errorf("offsets jump from %d to %d", *next, last)
-				}
 				codec, last = batch.Codec(data[22]&7), last+int64(be.Uint32(data[23:]))
 			}
 			if format != c.format() || codec != c.codec {
@@ -115,10 +115,9 @@ func (r *run) reading(via route, c consumer, connections int, job func(i int, co
 	return &side{
 		via:  via,
 		turn: func() work { return r.together(conns, job) },
-		verify: func(work) {
+		verify: func(work) { // of the turn's last reply, since to fetch again would wake kproxy's cache
 			resp := &kmsg.FetchResponse{Version: c.version}
-			r.check(conns[0].send(c.request(c.share(0, 1), 0)))
-			r.check(conns[0].receive(0, resp))
+			r.check(conns[0].decode(resp))
 			r.wantBatch(kafka.Batches(r, resp.Topics[0].Partitions[0]), c.format(), c.codec)
 		},
 	}

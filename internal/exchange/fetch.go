@@ -101,7 +101,7 @@ func (f *fetching) allowZstd() bool {
 
 func (f *fetching) incremental() bool { return f.req.SessionEpoch > 0 }
 
-// maxBytes is what the records of the reply may come to. One that is rewritten is
+// maxBytes is what the records of the reply may come to. One that is rewritten may be
 // held three times over, as input, batches and frame, so it is kept to a part of
 // the memory budget and the consumer comes back for the rest.
 func (f *fetching) maxBytes() int {
