@@ -8,7 +8,7 @@ import (
 	"kproxy/internal/metrics"
 )
 
-// Metrics is one proxy's series, for proxy.Options.
+// Metrics is one proxy's series, for proxy.Options. Only New makes a usable one.
 type Metrics metrics.Metrics
 
 // Options configure Metrics: MaxTopics with a label value of their own, Zones of

@@ -30,7 +30,7 @@ type conn struct {
 	client, broker     *socket
 	fromClient         *stallReader
 	toClient, toBroker *stallWriter
-	fromBroker         stallWatch
+	fromBroker         *progressReader
 	requests, replies  *window
 	ctx                context.Context // ends when no more replies can come
 	cancel             context.CancelFunc
@@ -77,6 +77,7 @@ func newConn(p *Proxy, client *socket, l *upstream.Link) *conn {
 	c.toClient, c.toBroker = &stallWriter{socket: c.client}, &stallWriter{socket: c.broker}
 	c.requests = &window{source: c.fromClient}
 	c.replies = &window{source: c.broker}
+	c.fromBroker = &progressReader{reader: c.replies}
 	c.lastClientID.Store(new(""))
 	return c
 }

@@ -230,7 +230,40 @@ func TestABrokerThatFreezesInsideAReplyCannotHoldUpOtherReads(t *testing.T) {
 	sameBytes(t, "another consumer's records", fetch(r.dial(), brokertest.Fetch(12, 0))[0].RecordBatches, large)
 	stuck.ExpectClosed()
 	r.awaitClosed(1, "broker_stalled")
-	r.awaitLog("level=WARN", "half sent")
+	r.awaitLog("level=WARN", "inside a reply")
+}
+
+func TestAnUnreadRewrittenReplyHoldsLittleMoreThanItsSize(t *testing.T) {
+	t.Parallel()
+	const partitions = 12 // which makes each reply more than the sockets hold
+	for name, c := range map[string]struct {
+		version int16
+		stored  func(batch int) codec.Codec
+	}{
+		"converted":       {3, func(int) codec.Codec { return codec.None }},
+		"trimmed":         {2, func(int) codec.Codec { return codec.Zstd }},
+		"partly as it is": {12, func(batch int) codec.Codec { return []codec.Codec{codec.Snappy, codec.None}[min(batch/20, 1)] }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t, fetching(to(codec.None)))
+			var log [][]byte
+			for i := range 200 {
+				log = append(log, text(c.stored(i), int64(i*100), 100))
+			}
+			req := brokertest.Fetch(c.version, make([]int64, partitions)...)
+			for i := range req.Topics[0].Partitions {
+				r.broker.SetLog(int32(i), log...)
+				req.Topics[0].Partitions[i].PartitionMaxBytes = 1 << 20
+			}
+			client := r.dial()
+			client.Send(req)
+			r.await(1, "rewrite_duration_seconds")
+			held := r.metric("memory_used_bytes")
+			if size := len(client.ReceiveRaw()); held < size || held > size+size/2 {
+				t.Errorf("%d bytes were held for a reply of %d", held, size)
+			}
+		})
+	}
 }
 
 func TestARewrittenReplyKeepsToAnEighthOfTheMemory(t *testing.T) {

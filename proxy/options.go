@@ -39,24 +39,53 @@ type Options struct {
 }
 
 // Security says how both sides are encrypted, and whom brokers take clients for.
+// Each of its sections is switched off by nil.
+//
+//	Listen   *ListenTLS
+//	Upstream *UpstreamTLS
+//	SASL     *SASL
 type Security = credentials.Options
 
-// ListenTLS is TLS towards clients.
+// ListenTLS is TLS towards clients, from PEM files.
+//
+//	CertFile, KeyFile string
+//	ClientCAFile      string // if set, every client must show a certificate that it has signed
 type ListenTLS = credentials.ListenTLS
 
-// UpstreamTLS is TLS towards brokers.
+// UpstreamTLS is TLS towards brokers, from PEM files.
+//
+//	CAFile            string     // the default is the system's authorities
+//	CertFile, KeyFile string     // if set, every client is this one principal
+//	ServerName        string     // if set, it is verified in place of the host
+//	Identities        []Identity // if any, only these clients are let in
 type UpstreamTLS = credentials.UpstreamTLS
 
 // Identity gives one client certificate an upstream one of its own.
+//
+//	Subject           string // the client's, as in a Kafka ACL
+//	CertFile, KeyFile string
 type Identity = credentials.Identity
 
 // SASL is a login that kproxy makes for all its clients.
+//
+//	Mechanism              string // "PLAIN", "SCRAM-SHA-256" or "SCRAM-SHA-512"
+//	Username, PasswordFile string
 type SASL = credentials.SASL
 
-// Rule says what to do with the batches of some topics and clients.
+// Rule says what to do with the batches of some topics and clients. For each
+// direction, the first rule that matches and has that section applies.
+//
+//	Topics, ClientIDs []string // globs; an empty list matches everything
+//	Produce           *rewrite.Target
+//	Fetch             *FetchRule
 type Rule = rules.Rule
 
 // FetchRule is a Rule's section for consumers.
+//
+//	rewrite.Target
+//	Accept   []codec.Codec // what these consumers can read; nil means all
+//	MinBytes int           // for a broker to gather, in a rule without Topics
+//	MaxWait  time.Duration // and for at most how long
 type FetchRule = rules.Fetch
 
 // AutoLevel is a Level for a rule with zstd. It picks the strongest level

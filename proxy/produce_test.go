@@ -251,3 +251,12 @@ func TestATopicIDThatDoesNotResolveGetsRequiredRewritesOnly(t *testing.T) {
 	holds(t, fetch(c, read)[0].RecordBatches, 2, codec.Gzip, batchtest.Text(0, 10))
 	r.awaitLog("level=ERROR", "topic=CQAAAAAAAAAAAAAAAAAAAA", "partition=1") // the id, as Kafka's tools print it
 }
+
+func TestNullRecordsBesideARewrittenPartitionStayNull(t *testing.T) {
+	t.Parallel()
+	r := start(t, producing(to(codec.Zstd)))
+	produce(r.dial(), brokertest.Produce(9, text(codec.None, 0, 10), nil))
+	_, stored := r.stored()
+	holds(t, stored[0].Records, 2, codec.Zstd, batchtest.Text(0, 10))
+	equal(t, "null", stored[1].Records == nil, true)
+}

@@ -170,7 +170,13 @@ func (p *Proxy) Addr() net.Addr { return p.addr }
 
 // ClientReport says what each client has used, and which would break on Kafka 4
 // without kproxy.
+//
+//	Clients   []Client // those that would break first
+//	Forgotten int      // how many were dropped to keep the list bounded
 type ClientReport = clients.Report
+
+// Client is what one client has used. It has a field for each key in the JSON of /clients.
+type Client = clients.Client
 
 // Clients reports on the clients seen lately.
 func (p *Proxy) Clients() ClientReport { return p.exchanges.Clients.Report() }

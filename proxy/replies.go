@@ -152,10 +152,7 @@ func (c *conn) readReply(n int) (exchange.Frame, error) {
 	lease := c.proxy.replyMemory.Open(c.ctx)
 	buf, err := lease.Alloc(n)
 	if err == nil {
-		c.fromBroker.beginFrame()
-		c.fromBroker.enter()
-		err = wire.Fill(c.replies, buf[:n])
-		c.fromBroker.leave()
+		err = wire.Fill(c.fromBroker, buf[:n])
 	}
 	if err != nil {
 		lease.Release()

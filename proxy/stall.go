@@ -3,6 +3,7 @@ package proxy
 import (
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"slices"
@@ -126,8 +127,21 @@ func (w *stallWriter) writePieces(pieces [][]byte) error {
 	return w.socket.writePieces(pieces)
 }
 
-// brokerPatience is the least time that a broker gets to take a request, or to
-// finish a reply. Clients have given up on it by then, unless they were told otherwise.
+// progressReader is watched read by read, so that a slow peer is not taken for a frozen one.
+type progressReader struct {
+	stallWatch
+	reader io.Reader
+}
+
+func (r *progressReader) Read(p []byte) (int, error) {
+	r.beginFrame()
+	r.enter()
+	defer r.leave()
+	return r.reader.Read(p)
+}
+
+// brokerPatience is the least time that a broker gets to take a request, or to go
+// on with a reply. Clients have given up on it by then, unless they were told otherwise.
 var brokerPatience = 30 * time.Second
 
 // closeStalled closes each connection that has left a reply unread for
@@ -164,7 +178,7 @@ func (p *Proxy) closeStalled() {
 				c.abort(fmt.Errorf("%w: it left a request unread for %v while others waited for memory", errBrokerStalled, patience))
 			}
 			if c.fromBroker.sample(contended) >= patience {
-				c.abort(fmt.Errorf("%w: it left a reply half sent for %v while others waited for memory", errBrokerStalled, patience))
+				c.abort(fmt.Errorf("%w: it stopped inside a reply for %v while others waited for memory", errBrokerStalled, patience))
 			}
 		}
 	}

@@ -2,6 +2,9 @@
 // changing the records. It works on the records fields of one request or
 // reply, and knows nothing of sockets or of the messages around them.
 //
+// Each call's maxBytes is what its output may grow to. Output that is no larger
+// than the input always fits, so zero only forbids growth.
+//
 // A checksum is verified before its batch is touched. A rewrite that is only
 // wanted (Target) and cannot be done passes the original on; one that is
 // required (Peer) becomes that partition's error. No record is ever skipped.
@@ -77,7 +80,7 @@ type Partition struct {
 // Result is what became of one Partition.
 type Result struct {
 	// Pieces, one after the other, are the records field: the input itself unless
-	// Changed, and nothing if Err is set. None is empty, and each begins with a batch.
+	// Changed, and nothing if Err is set. None is empty.
 	Pieces  [][]byte
 	Changed bool
 	// Err is why a required rewrite failed. On Fetch, the batches before a bad

@@ -70,7 +70,12 @@ type Shortfall struct {
 }
 
 // Skipped returns how many batches missed their Target for a reason.
-func (s *Shortfall) Skipped(r Reason) int { return s.skipped[r] }
+func (s *Shortfall) Skipped(r Reason) int {
+	if r >= reasonLimit {
+		return 0
+	}
+	return s.skipped[r]
+}
 
 func (s *Shortfall) add(other *Shortfall) {
 	s.LostHeaders += other.LostHeaders

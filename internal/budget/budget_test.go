@@ -115,6 +115,21 @@ func TestACancelledWaitIsTimedAndLetsTheNextGoOn(t *testing.T) {
 	})
 }
 
+func TestKeepAroundKeepsJustTheBuffersThatHoldAPiece(t *testing.T) {
+	account := NewAccount(limit)
+	l := account.Open(t.Context())
+	var bufs [4][]byte
+	for i := range bufs {
+		buf, _ := l.Alloc(1024 << i)
+		bufs[i] = buf[:cap(buf)]
+	}
+	_ = l.Charge(5)
+	held := l.KeepAround([][]byte{bufs[3][8191:], make([]byte, 9), bufs[0][:1], bufs[0][7:9]})
+	if used, _ := account.Usage(); held != 1024+8192 || used != int64(held) || len(l.buffers) != 2 {
+		t.Errorf("%d bytes in %d buffers are held, and %d charged", held, len(l.buffers), used)
+	}
+}
+
 func TestKeepAndFreeTakeBackTheRightBuffers(t *testing.T) {
 	a := NewAccount(limit)
 	l := a.Open(t.Context())

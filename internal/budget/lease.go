@@ -59,17 +59,48 @@ func (l *Lease) Free(buf []byte) {
 
 // Keep takes back everything but the buffer that buf begins.
 func (l *Lease) Keep(buf []byte) {
-	a := l.account
-	a.mu.Lock()
-	defer a.mu.Unlock()
+	l.account.mu.Lock()
+	defer l.account.mu.Unlock()
+	l.retain(func(b []byte) bool { return sameStart(b, buf) })
+	l.settle(cap(buf))
+}
+
+// KeepAround takes back everything but the buffers in which pieces lie, and
+// returns what those come to.
+func (l *Lease) KeepAround(pieces [][]byte) (held int) {
+	starts := make([]uintptr, len(pieces))
+	for i, piece := range pieces {
+		starts[i] = address(piece)
+	}
+	slices.Sort(starts)
+
+	l.account.mu.Lock()
+	defer l.account.mu.Unlock()
+	held = l.retain(func(b []byte) bool {
+		i, _ := slices.BinarySearch(starts, address(b))
+		return i < len(starts) && starts[i]-address(b) < uintptr(cap(b))
+	})
+	l.settle(held)
+	return held
+}
+
+// retain pools the buffers that are not wanted, and returns the size of the others.
+func (l *Lease) retain(wanted func([]byte) bool) (size int) {
 	l.buffers = slices.DeleteFunc(l.buffers, func(b *[]byte) bool {
-		if sameStart(*b, buf) {
+		if wanted(*b) {
+			size += cap(*b)
 			return false
 		}
-		a.idle.put(b)
+		l.account.idle.put(b)
 		return true
 	})
-	a.add(l, int64(cap(buf))-l.held)
+	return size
+}
+
+// settle makes n bytes all that l is charged for.
+func (l *Lease) settle(n int) {
+	a := l.account
+	a.add(l, int64(n)-l.held)
 	if l.held == 0 && a.ticket == l {
 		a.ticket = nil
 	}
@@ -99,3 +130,6 @@ func (l *Lease) Waited() time.Duration {
 }
 
 func sameStart(a, b []byte) bool { return unsafe.SliceData(a) == unsafe.SliceData(b) }
+
+// address is only for comparing. Pooled buffers are on the heap, where nothing moves.
+func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }

@@ -16,7 +16,7 @@ func (x *exchange) editAddresses(frame Frame) (Frame, error) {
 	if err != nil || !changed {
 		return frame, err
 	}
-	return x.encodeReply(reply, resp)
+	return x.encodeReply(reply, 0, resp)
 }
 
 // reroute replaces every broker address in resp, so that no client goes round

@@ -38,7 +38,7 @@ func (x *exchange) editAPIVersions(frame Frame) (Frame, error) {
 	x.setVersions(versions)
 	x.relay.LearnVersions(versions)
 	versions.Advertise(resp)
-	return x.encodeReply(reply, resp)
+	return x.encodeReply(reply, 0, resp)
 }
 
 // refuseAPIVersions answers as a broker does a version that is too new for it,

@@ -44,6 +44,7 @@ func addSlot(slots []slot, topic topicKey, partition int32, records *[]byte, err
 // delivery is the records of a reply, rewritten.
 type delivery struct {
 	slots   []slot
+	growth  int
 	bytes   int
 	changed bool
 	failed  bool
@@ -57,7 +58,11 @@ func (d *delivery) pause() time.Duration {
 	return 0
 }
 
+// holes returns the records fields, or nil if each is whole in the reply already.
 func (d *delivery) holes() []wire.Hole {
+	if !slices.ContainsFunc(d.slots, func(s slot) bool { return len(s.result.Pieces) > 1 }) {
+		return nil
+	}
 	holes := make([]wire.Hole, 0, len(d.slots))
 	for _, s := range d.slots {
 		if len(*s.records) > 0 {
@@ -90,6 +95,7 @@ func (x *exchange) deliver(reply received, slots []slot, maxBytes int, run rewri
 
 	for i, res := range out.Results {
 		s := &d.slots[i]
+		d.growth += wire.Len(res.Pieces) - len(*s.records)
 		d.bytes += res.Out
 		d.changed = d.changed || res.Changed
 		if s.result, *s.records = res, []byte{}; len(res.Pieces) > 0 {
@@ -111,7 +117,11 @@ func (x *exchange) finish(reply received, resp kmsg.Response, d *delivery, start
 	frame := reply.Frame
 	rerouted, err := x.reroute(resp)
 	if err == nil && (rerouted || d.changed || x.translated) {
-		frame, err = x.spliceReply(reply, resp, d.holes())
+		if holes := d.holes(); holes != nil {
+			frame, err = x.spliceReply(reply, resp, holes)
+		} else {
+			frame, err = x.encodeReply(reply, d.growth, resp)
+		}
 	}
 	if len(d.slots) > 0 {
 		x.Metrics.ObserveRewrite(metrics.Fetch, time.Since(start))

@@ -85,16 +85,16 @@ func (x *exchange) encodeRequest(from received, growth int, req kmsg.Request) (F
 	return from.replace(growth, func(dst []byte) ([]byte, error) { return wire.AppendRequest(dst, x.header, from.tags, req) })
 }
 
-// encodeReply is encodeRequest for replies without records.
-func (x *exchange) encodeReply(from received, resp kmsg.Response) (Frame, error) {
-	return from.replace(0, func(dst []byte) ([]byte, error) {
+// encodeReply is encodeRequest for replies.
+func (x *exchange) encodeReply(from received, growth int, resp kmsg.Response) (Frame, error) {
+	return from.replace(growth, func(dst []byte) ([]byte, error) {
 		return wire.AppendReply(dst, x.header.CorrelationID, from.tags, resp)
 	})
 }
 
 // spliceReply is encodeReply for a reply whose records are in pieces. They are
-// written from where they lie if they are large. But that keeps the input until
-// the client has read them, so a reply that has shrunk much is copied.
+// written from where they lie if they are large, and if that does not keep much
+// more memory than the reply's own size until the client has read it.
 func (x *exchange) spliceReply(from received, resp kmsg.Response, holes []wire.Hole) (Frame, error) {
 	const worthAWrite = 16 << 10 // which is what each piece takes with TLS
 	pieces, err := wire.SpliceReply(x.header.CorrelationID, from.tags, resp, holes)
@@ -102,7 +102,7 @@ func (x *exchange) spliceReply(from received, resp kmsg.Response, holes []wire.H
 		return from.Frame, err
 	}
 	size := wire.Len(pieces)
-	if size/len(pieces) >= worthAWrite && size >= len(from.Bytes)*3/4 && from.Delay == 0 {
+	if size/len(pieces) >= worthAWrite && from.Delay == 0 && from.Lease.KeepAround(pieces) <= size+size/2 {
 		return Frame{Pieces: pieces, Lease: from.Lease}, nil
 	}
 	return from.replace(size-len(from.Bytes), func(dst []byte) ([]byte, error) {
@@ -149,7 +149,7 @@ func (x *exchange) do(req kmsg.Request, resp kmsg.Response) (received, error) {
 
 // answer replies with a message that has no frame of its own, after a delay.
 func (x *exchange) answer(resp kmsg.Response, delay time.Duration) error {
-	frame, err := x.encodeReply(received{Frame: Frame{Delay: delay}}, resp)
+	frame, err := x.encodeReply(received{Frame: Frame{Delay: delay}}, 0, resp)
 	if err != nil {
 		return err
 	}

@@ -174,7 +174,7 @@ func (p *production) editReply(frame Frame) (Frame, error) {
 	if p.translated {
 		reply.Delay = compat.Throttle(resp, p.version)
 	}
-	return p.encodeReply(reply, resp)
+	return p.encodeReply(reply, 0, resp)
 }
 
 // addWithheld keeps to one entry for each topic, since old clients index by it.

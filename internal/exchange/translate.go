@@ -36,6 +36,6 @@ func (x *exchange) translate() error {
 		}
 		fit(resp)
 		reply.Delay = compat.Throttle(resp, version)
-		return x.encodeReply(reply, resp)
+		return x.encodeReply(reply, 0, resp)
 	})
 }
