@@ -12,6 +12,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"kproxy/internal/budget"
+	"kproxy/internal/exchange"
 	"kproxy/internal/metrics"
 	"kproxy/internal/upstream"
 	"kproxy/internal/wire"
@@ -155,4 +157,14 @@ func (c *conn) Sleep(d time.Duration) error {
 	case <-c.ctx.Done():
 		return c.ctx.Err()
 	}
+}
+
+// readFrame reads a whole frame of n bytes under a lease of its own.
+func readFrame(r io.Reader, n int, lease *budget.Lease) (exchange.Frame, error) {
+	bytes, err := wire.Read(r, n, lease)
+	if err != nil {
+		lease.Release()
+		return exchange.Frame{}, err
+	}
+	return exchange.Frame{Bytes: bytes, Lease: lease}, nil
 }

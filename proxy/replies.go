@@ -125,7 +125,7 @@ func (c *conn) returnReply(p *pending, n int) error {
 		c.toClient.beginFrame()
 		return wire.Copy(c.toClient, c.replies, n)
 	}
-	reply, err := c.readReply(n)
+	reply, err := readFrame(c.fromBroker, n, c.proxy.replyMemory.Open(c.ctx))
 	if err != nil {
 		return err
 	}
@@ -144,21 +144,6 @@ func (c *conn) returnReply(p *pending, n int) error {
 		return err
 	}
 	return c.writeReply(edited)
-}
-
-// readReply takes a broker's word for the size, since a buffer that grew as a
-// request's does would cost a third of a copy.
-func (c *conn) readReply(n int) (exchange.Frame, error) {
-	lease := c.proxy.replyMemory.Open(c.ctx)
-	buf, err := lease.Alloc(n)
-	if err == nil {
-		err = wire.Fill(c.fromBroker, buf[:n])
-	}
-	if err != nil {
-		lease.Release()
-		return exchange.Frame{}, err
-	}
-	return exchange.Frame{Bytes: buf[:n], Lease: lease}, nil
 }
 
 func (c *conn) checkCorrelation(p *pending, n int) error {

@@ -149,13 +149,7 @@ func (c *conn) copyFrame() error {
 func (c *conn) Read() (exchange.Frame, error) {
 	n := c.unread
 	c.unread = 0
-	lease := c.proxy.requestMemory.Open(c.ctx)
-	bytes, err := wire.Read(c.requests, n, lease)
-	if err != nil {
-		lease.Release()
-		return exchange.Frame{}, err
-	}
-	return exchange.Frame{Bytes: bytes, Lease: lease}, nil
+	return readFrame(c.requests, n, c.proxy.requestMemory.Open(c.ctx))
 }
 
 func (c *conn) Send(request exchange.Frame, edit exchange.Edit) error {

@@ -1,6 +1,6 @@
 // Package budget hands out pooled buffers within a memory limit.
 //
-// A frame takes memory in steps, so it may have to wait for memory while
+// Frames grow as their bytes arrive, so one may have to wait for memory while
 // it holds some, and a full account of such frames would be a deadlock. Each
 // account therefore has one overdraft ticket. When it is full, the oldest
 // waiting frame takes the ticket, waits no more, and returns it once written.

@@ -100,17 +100,11 @@ func Read(r io.Reader, n int, mem Memory) ([]byte, error) {
 			mem.Free(frame)
 		}
 		frame = grown
-		if err := Fill(r, frame[have:]); err != nil {
-			return nil, err
+		if _, err := io.ReadFull(r, frame[have:]); err != nil {
+			return nil, noEOF(err)
 		}
 	}
 	return frame, nil
-}
-
-// Fill reads a part of a frame that has begun.
-func Fill(r io.Reader, part []byte) error {
-	_, err := io.ReadFull(r, part)
-	return noEOF(err)
 }
 
 // Copy passes a frame of n bytes from r to w as it arrives, through r's buffer.
