@@ -16,6 +16,9 @@ import (
 type Options struct {
 	// Bootstrap lists brokers as host:port. Sidecar and Direct take exactly one.
 	Bootstrap []string
+	// ClusterID is the one cluster whose brokers get clients' requests. The default
+	// is the first that a broker names.
+	ClusterID string
 	// Brokers, by node id, are known from the start. Ports and SNI need them on a
 	// cluster that kproxy cannot ask.
 	Brokers map[int32]string

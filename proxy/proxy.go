@@ -131,7 +131,7 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 		p.metrics = metrics.New(nil, metrics.Options{})
 	}
 	p.credentials.Store(store)
-	p.dialer = upstream.NewDialer(p.log, p.metrics, p.credentials.Load)
+	p.dialer = upstream.NewDialer(p.log, p.metrics, p.credentials.Load, o.ClusterID)
 	p.exchanges = &exchange.Shared{
 		Rewriter: rewrite.New(rewrite.Limits{
 			MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes, MaxOutputBytes: limits.MaxFrameBytes,

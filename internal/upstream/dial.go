@@ -49,18 +49,19 @@ type Dialer struct {
 	lost        chan struct{}
 	turn        atomic.Uint32
 
-	mu      sync.Mutex
-	brokers map[string]*broker // by IP address and port, since one name may stand for many
-	down    map[string]bool    // by the address dialled
+	mu        sync.Mutex
+	clusterID string
+	brokers   map[string]*broker // by IP address and port, since one name may stand for many
+	down      map[string]bool    // by the address dialled
 }
 
 // NewDialer returns a Dialer that calls current for each connection.
-func NewDialer(log *slog.Logger, m *metrics.Metrics, current func() *credentials.Store) *Dialer {
+func NewDialer(log *slog.Logger, m *metrics.Metrics, current func() *credentials.Store, clusterID string) *Dialer {
 	for _, reason := range []string{ReasonDial, ReasonTLS, ReasonLogin, ReasonProbe, ReasonDisconnect, ReasonProtocol} {
 		m.AddUpstreamErrors(reason, 0)
 	}
 	return &Dialer{
-		log: log, metrics: m, credentials: current,
+		log: log, metrics: m, credentials: current, clusterID: clusterID,
 		lost: make(chan struct{}, 1), brokers: map[string]*broker{}, down: map[string]bool{},
 	}
 }
