@@ -12,17 +12,17 @@ import (
 	"kproxy/e2e/internal/batch"
 	"kproxy/e2e/internal/kafka"
 	"kproxy/e2e/internal/kproxy"
+	"kproxy/e2e/internal/suite"
 )
 
 // timerSlack is how early a broker's timer, which counts whole milliseconds, may seem to fire.
 const timerSlack = 20 * time.Millisecond
 
 // A broker averages a rate over 10 to 11 s. So one write or read that is worth
-// 11.5 s of quota earns a new client a throttle of at least 0.5 s.
+// 100 s of quota earns a new client a throttle that outlasts suite.Patience.
 const (
-	quotaBytesPerSecond = 10_000
-	overQuotaBytes      = 115_000
-	leastThrottle       = 500 * time.Millisecond
+	quotaBytesPerSecond = 1000
+	overQuotaBytes      = 100_000
 )
 
 func overQuota(format batch.Format) batch.Batch {
@@ -38,16 +38,16 @@ func throttledConn(t *testing.T, cluster *kafka.Cluster) *kafka.Conn {
 	return conn
 }
 
-// wantHeld checks that a reply came no sooner than its throttle, which v0 cannot report.
-func wantHeld(t *testing.T, version int16, took time.Duration, throttleMillis int32) {
+// wantLongThrottle checks that a reply which has come reports a throttle that
+// nobody can have waited out. Version 0 has no field for it.
+func wantLongThrottle(t *testing.T, version int16, millis int32) {
 	t.Helper()
-	reported := time.Duration(throttleMillis) * time.Millisecond
-	if version > 0 && reported < leastThrottle || took < max(reported, leastThrottle) {
-		t.Errorf("the reply took %v and reports a throttle of %v, want it held for at least %v", took, reported, leastThrottle)
+	if throttle := time.Duration(millis) * time.Millisecond; version > 0 && throttle < suite.Patience {
+		t.Errorf("the throttle is %v, want over %v", throttle, suite.Patience)
 	}
 }
 
-func TestThrottledOldProducerHasItsReplyHeld(t *testing.T) {
+func TestThrottledOldProducerIsAcknowledgedAtOnce(t *testing.T) {
 	t.Parallel()
 	for version := range int16(3) {
 		t.Run(fmt.Sprint("v", version), func(t *testing.T) {
@@ -55,16 +55,15 @@ func TestThrottledOldProducerHasItsReplyHeld(t *testing.T) {
 			cluster, format := oneBroker(t), formatFor(kmsg.Produce, version)
 			conn, p, sent := throttledConn(t, cluster), cluster.NewPartition(t), overQuota(format)
 
-			start := time.Now()
 			resp := kafka.Do[*kmsg.ProduceResponse](conn, kafka.ProduceRequest(version, p, sent.Encode()))
-			wantHeld(t, version, time.Since(start), resp.ThrottleMillis)
+			wantLongThrottle(t, version, resp.ThrottleMillis)
 			kafka.MustSucceed(t, "produce", resp.Topics[0].Partitions[0].ErrorCode)
 			wantRecords(t, "stored", batch.Records(p.Stored(t)), format.Keep(sent.Records))
 		})
 	}
 }
 
-func TestThrottledOldConsumerHasItsReplyHeldAndItsPartitionsListed(t *testing.T) {
+func TestThrottledOldConsumerIsAnsweredAtOnceWithItsPartitionsListed(t *testing.T) {
 	t.Parallel()
 	for version := range int16(4) {
 		t.Run(fmt.Sprint("v", version), func(t *testing.T) {
@@ -73,9 +72,8 @@ func TestThrottledOldConsumerHasItsReplyHeldAndItsPartitionsListed(t *testing.T)
 			conn, partitions := throttledConn(t, cluster), cluster.CreateTopic(t, kafka.TopicSpec{Replicas: [][]int32{{1}, {1}}})
 			partitions[0].Append(t, overQuota(batch.V2))
 
-			start := time.Now()
 			resp := kafka.Do[*kmsg.FetchResponse](conn, fetchEach(version, partitions, []int64{0, 0}, 1<<20))
-			wantHeld(t, version, time.Since(start), resp.ThrottleMillis)
+			wantLongThrottle(t, version, resp.ThrottleMillis)
 			wantEqual(t, "topics", len(resp.Topics), 1)
 			wantEqual(t, "partitions", len(resp.Topics[0].Partitions), len(partitions))
 			for i, answer := range resp.Topics[0].Partitions {

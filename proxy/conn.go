@@ -44,6 +44,9 @@ type conn struct {
 	// uncountedTokens lets the broker's frames through although none is due.
 	uncountedTokens atomic.Bool
 
+	// throttledUntil, unless nil, is when the client's next request may be read.
+	throttledUntil atomic.Pointer[time.Time]
+
 	// draining means that no request that needs a reply is taken any more.
 	draining atomic.Bool
 

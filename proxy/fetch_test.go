@@ -61,20 +61,6 @@ func TestRewrittenRepliesOfEverySizeArriveWhole(t *testing.T) {
 	})
 }
 
-func TestAThrottledOldConsumerWaitsEvenForALargeReply(t *testing.T) {
-	t.Parallel()
-	const throttle = 300 * time.Millisecond
-	r := start(t, proxy.Options{})
-	resp := brokertest.Fetched(slices.Concat(text(codec.None, 0, 1000), text(codec.None, 1000, 1000)))
-	resp.ThrottleMillis = int32(throttle.Milliseconds())
-	r.broker.Answer(resp)
-	begun := time.Now()
-	holds(t, fetch(r.dial(), brokertest.Fetch(3, 0))[0].RecordBatches, 1, codec.None, batchtest.Text(0, 2000))
-	if waited := time.Since(begun); waited < throttle {
-		t.Errorf("the reply came after %v", waited)
-	}
-}
-
 func TestABrokerThatKeepsZstdFromOldVersionsIsAskedInANewOne(t *testing.T) {
 	t.Parallel()
 	r := startWith(t, brokertest.Kafka3(), proxy.Options{})

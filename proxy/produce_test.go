@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -176,17 +175,14 @@ func TestAFormatRuleChangesTheProduceVersionWhereTheBrokerAllows(t *testing.T) {
 	}
 }
 
-func TestAnOldProducerHearsOldErrorsAndIsThrottledByWaiting(t *testing.T) {
+func TestAnOldProducerHearsOldErrors(t *testing.T) {
 	t.Parallel()
-	const throttle = 50 * time.Millisecond
 	r := start(t, proxy.Options{})
 	req := brokertest.Produce(0, textFor(0, codec.None))
 	resp := brokertest.Acknowledge(req)
-	resp.ThrottleMillis, resp.Topics[0].Partitions[0].ErrorCode = int32(throttle.Milliseconds()), kerr.KafkaStorageError.Code
+	resp.Topics[0].Partitions[0].ErrorCode = kerr.KafkaStorageError.Code
 	r.broker.Answer(resp)
-	began := time.Now()
 	equal(t, "error", produce(r.dial(), req)[0].ErrorCode, kerr.NotLeaderForPartition.Code)
-	equal(t, "held back", time.Since(began) >= throttle, true)
 }
 
 func TestRulesGoByEachRequestsClientIDAndCanBeSwitchedOff(t *testing.T) {

@@ -172,6 +172,9 @@ func (c *conn) writeReply(reply exchange.Frame) error {
 			return err
 		}
 	}
+	if reply.Throttle > 0 {
+		c.throttledUntil.Store(new(time.Now().Add(reply.Throttle)))
+	}
 	c.toClient.beginFrame()
 	if reply.Pieces != nil {
 		return c.toClient.writePieces(reply.Pieces)

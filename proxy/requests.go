@@ -57,8 +57,17 @@ func (c *conn) nextFrame() (int, error) {
 	if err := c.requests.Await(); err != nil {
 		return 0, err
 	}
+	c.awaitThrottle()
 	c.fromClient.beginFrame()
 	return wire.PeekLen(c.requests, c.proxy.limits.MaxFrameBytes)
+}
+
+// awaitThrottle leaves a request with its client, where it takes up no memory,
+// for as long as the broker would not read it. A drain has no time for that.
+func (c *conn) awaitThrottle() {
+	for c.throttledUntil.Load() != nil { // the reply to an earlier request may bring another
+		pause(c.proxy.stopping, time.Until(*c.throttledUntil.Swap(nil)), c.ctx.Done())
+	}
 }
 
 func (c *conn) handle(session *exchange.Session, header wire.Header, n int) error {

@@ -94,10 +94,10 @@ func TestListOffsetsOnABrokerWithoutATimeIndex(t *testing.T) {
 	}
 }
 
-func TestOnlyClientsThatDoNotWaitThemselvesAreHeldBack(t *testing.T) {
+func TestOnlyClientsThatDoNotWaitThemselvesAreMadeTo(t *testing.T) {
 	for version, want := range map[int16]time.Duration{0: time.Second, 5: time.Second, 6: 0} {
 		if got := Throttle(&kmsg.ProduceResponse{Version: version, ThrottleMillis: 1000}, 7); got != want {
-			t.Errorf("v%d is held for %v, want %v", version, got, want)
+			t.Errorf("v%d must wait for %v, want %v", version, got, want)
 		}
 	}
 }

@@ -31,7 +31,7 @@ func Translate(req kmsg.Request, version int16) func(kmsg.Response) {
 
 // Throttle sees to it that exactly one side waits out the throttle of a
 // translated reply, which now has the client's version and came in another. It
-// returns how long to hold the reply back.
+// returns for how long the client must be made to wait, by reading no more from it.
 //
 // Before KIP-219 a broker held the reply, and reported the time as spent. Now it
 // answers at once and leaves the waiting to the client.

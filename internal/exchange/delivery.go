@@ -113,7 +113,7 @@ func (x *exchange) deliver(reply received, slots []slot, maxBytes int, run rewri
 
 // finish returns the frame for a reply whose records have been dealt with.
 func (x *exchange) finish(reply received, resp kmsg.Response, d *delivery, start time.Time) (Frame, error) {
-	reply.Delay = max(reply.Delay, d.pause())
+	reply.Delay = d.pause()
 	frame := reply.Frame
 	rerouted, err := x.reroute(resp)
 	if err == nil && (rerouted || d.changed || x.translated) {

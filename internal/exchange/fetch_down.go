@@ -180,7 +180,7 @@ func (f *fetching) convert(reply received, resp *kmsg.FetchResponse, parts asked
 	resp.SessionID = 0
 	compat.FitFetch(resp, f.req.Version)
 	if f.translated {
-		reply.Delay = compat.Throttle(resp, f.version)
+		reply.Throttle = compat.Throttle(resp, f.version)
 	}
 	frame, err := f.finish(reply, resp, &d, start)
 	return frame, true, err

@@ -103,7 +103,7 @@ func (x *exchange) spliceReply(from received, resp kmsg.Response, holes []wire.H
 	}
 	size := wire.Len(pieces)
 	if size/len(pieces) >= worthAWrite && from.Delay == 0 && from.Lease.KeepAround(pieces) <= size+size/2 {
-		return Frame{Pieces: pieces, Lease: from.Lease}, nil
+		return Frame{Pieces: pieces, Lease: from.Lease, Throttle: from.Throttle}, nil
 	}
 	return from.replace(size-len(from.Bytes), func(dst []byte) ([]byte, error) {
 		for _, piece := range pieces {
@@ -115,8 +115,9 @@ func (x *exchange) spliceReply(from received, resp kmsg.Response, holes []wire.H
 
 func (r received) replace(growth int, encode func(dst []byte) ([]byte, error)) (Frame, error) {
 	if r.Lease == nil {
-		bytes, err := encode(nil)
-		return Frame{Bytes: bytes, Delay: r.Delay}, err
+		var err error
+		r.Bytes, err = encode(nil)
+		return r.Frame, err
 	}
 	const headroom = 512 // for longer addresses, and fields that the new version adds
 	buf, err := r.Lease.Alloc(max(len(r.Bytes)+growth, 0) + headroom)
@@ -147,9 +148,9 @@ func (x *exchange) do(req kmsg.Request, resp kmsg.Response) (received, error) {
 	return reply, err
 }
 
-// answer replies with a message that has no frame of its own, after a delay.
-func (x *exchange) answer(resp kmsg.Response, delay time.Duration) error {
-	frame, err := x.encodeReply(received{Frame: Frame{Delay: delay}}, 0, resp)
+// answer replies with a message that has no frame of its own.
+func (x *exchange) answer(resp kmsg.Response, throttle time.Duration) error {
+	frame, err := x.encodeReply(received{Frame: Frame{Throttle: throttle}}, 0, resp)
 	if err != nil {
 		return err
 	}

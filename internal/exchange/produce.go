@@ -172,7 +172,7 @@ func (p *production) editReply(frame Frame) (Frame, error) {
 	}
 	p.addWithheld(resp)
 	if p.translated {
-		reply.Delay = compat.Throttle(resp, p.version)
+		reply.Throttle = compat.Throttle(resp, p.version)
 	}
 	return p.encodeReply(reply, 0, resp)
 }

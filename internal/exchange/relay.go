@@ -20,8 +20,11 @@ type Frame struct {
 	Pieces [][]byte
 	// Lease pays for either. It is nil for a small frame of kproxy's own.
 	Lease *budget.Lease
-	// Delay is how long a reply is held back.
+	// Delay is how long a reply is held back. It must acknowledge nothing: a client
+	// that tired of waiting would write again.
 	Delay time.Duration
+	// Throttle is how long after a reply the client's next request stays unread.
+	Throttle time.Duration
 }
 
 // Edit turns the broker's reply into the client's, under the same lease. It

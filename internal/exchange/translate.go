@@ -35,7 +35,7 @@ func (x *exchange) translate() error {
 			return frame, err
 		}
 		fit(resp)
-		reply.Delay = compat.Throttle(resp, version)
+		reply.Throttle = compat.Throttle(resp, version)
 		return x.encodeReply(reply, 0, resp)
 	})
 }
