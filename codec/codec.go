@@ -180,6 +180,30 @@ func (c Codec) MaxCompressedLen(n int) int {
 // exception that no reader can avoid: a stream cut exactly between two gzip
 // members, snappy chunks, or lz4 or zstd frames is itself a whole stream.
 func (c Codec) Decompress(dst, src []byte, limit int) ([]byte, error) {
+	return c.decompress(dst, src, limit, standard)
+}
+
+// DecompressAsKafka is Decompress by the rules of Kafka's own readers, which
+// decide what a broker accepts and so what a log can hold. They differ from the
+// codecs' standards both ways: they pass over some bytes that follow a stream,
+// say, and refuse lz4 with linked blocks. magic is that of the batch.
+func (c Codec) DecompressAsKafka(dst, src []byte, limit int, magic int8) ([]byte, error) {
+	if magic == 0 {
+		return c.decompress(dst, src, limit, kafkaV0)
+	}
+	return c.decompress(dst, src, limit, kafka)
+}
+
+// A reader is whose rules a stream is read by.
+type reader uint8
+
+const (
+	standard reader = iota
+	kafka
+	kafkaV0 // as kafka, but lz4's header checksum is not checked
+)
+
+func (c Codec) decompress(dst, src []byte, limit int, as reader) ([]byte, error) {
 	if !c.Valid() {
 		return dst, c.errUnknown()
 	}
@@ -194,7 +218,7 @@ func (c Codec) Decompress(dst, src []byte, limit int) ([]byte, error) {
 	// is rare, and spares each of them a second, growing mode.
 	for {
 		dst = slices.Grow(dst, room)
-		n, err := c.decode(dst[len(dst):][:room:room], src)
+		n, err := c.decode(dst[len(dst):][:room:room], src, as)
 		switch {
 		case err == nil:
 			return dst[:len(dst)+n], nil
@@ -209,19 +233,19 @@ func (c Codec) Decompress(dst, src []byte, limit int) ([]byte, error) {
 
 // decode writes the content of src to the start of out and returns its length,
 // or ErrTooLarge if it does not fit.
-func (c Codec) decode(out, src []byte) (int, error) {
+func (c Codec) decode(out, src []byte, as reader) (int, error) {
 	if c != None && len(src) == 0 {
 		return 0, errTruncated
 	}
 	switch c {
 	case Gzip:
-		return decodeGzip(out, src)
+		return decodeGzip(out, src, as)
 	case Snappy:
-		return decodeSnappy(out, src)
+		return decodeSnappy(out, src, as)
 	case LZ4:
-		return decodeLZ4(out, src)
+		return decodeLZ4(out, src, as)
 	case Zstd:
-		return decodeZstd(out, src)
+		return decodeZstd(out, src, as)
 	default:
 		if len(src) > len(out) {
 			return 0, ErrTooLarge
@@ -233,7 +257,7 @@ func (c Codec) decode(out, src []byte) (int, error) {
 // SizeHint returns a first guess at the decompressed size of src, from its
 // framing alone. It is exact where the stream declares its size, except that
 // gzip declares only its last member's; elsewhere it is usually enough. It is
-// never more than src could expand to, and may be 0 for damaged input.
+// never more than src could expand to, and may be 0 for damaged or padded input.
 func (c Codec) SizeHint(src []byte) int {
 	var n uint64
 	switch c {

@@ -4,13 +4,17 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"hash/crc32"
 	"io"
+	"math/bits"
 	"sync"
 
+	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/gzip"
 )
 
 const (
+	gzipMagic        = "\x1f\x8b\x08" // with the method, deflate
 	gzipDefaultLevel = 6
 	gzipFraming      = 10 + 8 // the shortest header, and the trailer
 	gzipMaxRatio     = 1032   // a match of 258 bytes in two bits
@@ -18,7 +22,7 @@ const (
 
 var (
 	gzipEncoders [gzip.BestCompression + 1]sync.Pool // of *gzipEncoder, by level
-	gzipDecoders = sync.Pool{New: func() any { return new(gzipDecoder) }}
+	gzipDecoders = sync.Pool{New: func() any { return &gzipDecoder{inflater: flate.NewReader(new(bytes.Reader))} }}
 )
 
 type gzipEncoder struct {
@@ -66,39 +70,95 @@ func appendGzip(dst, src []byte, level int) ([]byte, error) {
 	return e.out, err
 }
 
+// The library inflates and this file does the framing. The library's own reader
+// refuses headers that Java takes, and cannot stop quietly at what is no member.
 type gzipDecoder struct {
-	r     gzip.Reader
-	in    bytes.Reader // inflate has a fast path for this type
-	probe [1]byte      // here because a local would escape
+	inflater io.Reader
+	in       bytes.Reader // inflate has a fast path for this type
+	probe    [1]byte      // here because a local would escape
 }
 
-func decodeGzip(out, src []byte) (int, error) {
+func decodeGzip(out, src []byte, as reader) (int, error) {
 	d := gzipDecoders.Get().(*gzipDecoder)
 	defer func() {
 		d.in.Reset(nil)
 		gzipDecoders.Put(d)
 	}()
 
-	d.in.Reset(src)
-	if err := d.r.Reset(&d.in); err != nil {
-		return 0, err
+	n := 0
+	for first := true; len(src) > 0; first = false {
+		body, err := skipGzipHeader(src, as)
+		if !first && as != standard && (err != nil || len(src) <= gzipFraming) {
+			break // Java ignores whatever does not begin another member
+		}
+		if err != nil {
+			return 0, err
+		}
+		m, trailer, err := d.inflate(out[n:], body)
+		switch {
+		case err != nil:
+			return 0, err
+		case len(trailer) < 8:
+			return 0, errTruncated
+		case binary.LittleEndian.Uint32(trailer) != crc32.ChecksumIEEE(out[n:n+m]), binary.LittleEndian.Uint32(trailer[4:]) != uint32(m):
+			return 0, gzip.ErrChecksum
+		}
+		n, src = n+m, trailer[8:]
 	}
-	for n := 0; ; {
+	return n, nil
+}
+
+// skipGzipHeader returns what follows a member's header.
+func skipGzipHeader(src []byte, as reader) ([]byte, error) {
+	const checksum, extra, name, comment, reserved = 0x02, 0x04, 0x08, 0x10, 0xe0
+	if len(src) < 10 {
+		return nil, errTruncated
+	}
+	flags, rest := src[3], src[10:]
+	if string(src[:3]) != gzipMagic || flags&reserved != 0 && as == standard {
+		return nil, gzip.ErrHeader
+	}
+	if flags&extra != 0 {
+		if len(rest) < 2 || len(rest) < 2+int(binary.LittleEndian.Uint16(rest)) {
+			return nil, errTruncated
+		}
+		rest = rest[2+int(binary.LittleEndian.Uint16(rest)):]
+	}
+	for range bits.OnesCount8(flags & (name | comment)) {
+		var ended bool
+		if _, rest, ended = bytes.Cut(rest, []byte{0}); !ended {
+			return nil, errTruncated
+		}
+	}
+	if flags&checksum != 0 {
+		if len(rest) < 2 || binary.LittleEndian.Uint16(rest) != uint16(crc32.ChecksumIEEE(src[:len(src)-len(rest)])) {
+			return nil, gzip.ErrHeader
+		}
+		rest = rest[2:]
+	}
+	return rest, nil
+}
+
+// inflate reads the deflate stream that src begins with, and returns what follows it.
+func (d *gzipDecoder) inflate(out, src []byte) (n int, rest []byte, _ error) {
+	d.in.Reset(src)
+	if err := d.inflater.(flate.Resetter).Reset(&d.in, nil); err != nil {
+		return 0, nil, err
+	}
+	for {
 		p := out[n:]
 		if len(p) == 0 {
-			// Only reading on tells an exact fit from an overflow, and
-			// has the last trailer checked.
-			p = d.probe[:]
+			p = d.probe[:] // only reading on tells an exact fit from an overflow
 		}
-		m, err := d.r.Read(p)
+		m, err := d.inflater.Read(p)
 		n += m
 		switch {
 		case err != nil && !errors.Is(err, io.EOF):
-			return 0, err
+			return 0, nil, err
 		case n > len(out):
-			return 0, ErrTooLarge
+			return 0, nil, ErrTooLarge
 		case err != nil:
-			return n, nil
+			return n, src[len(src)-d.in.Len():], nil
 		}
 	}
 }

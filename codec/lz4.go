@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -24,6 +25,9 @@ const (
 
 	lz4Stored   = 1 << 31 // in a block's length: not compressed
 	lz4MaxRatio = 255     // each further byte of a match length adds 255
+
+	// lz4LastLiterals must end a block. liblz4 insists, and the library does not.
+	lz4LastLiterals = 5
 
 	lz4FastLevel = 9
 )
@@ -87,16 +91,16 @@ func compressLZ4Block(out, block []byte, level int) (int, error) {
 	return e.CompressBlock(block, out)
 }
 
-func decodeLZ4(out, src []byte) (int, error) {
+func decodeLZ4(out, src []byte, as reader) (int, error) {
 	n := 0
 	for len(src) > 0 {
-		f, rest, err := cutLZ4Frame(src)
+		f, rest, err := cutLZ4Frame(src, as)
 		if err != nil {
 			return 0, err
 		}
 		m, err := f.decode(out[n:])
-		if err != nil {
-			return 0, err
+		if err != nil || as != standard { // Kafka reads one frame, whatever follows
+			return m, err
 		}
 		n, src = n+m, rest
 	}
@@ -106,7 +110,7 @@ func decodeLZ4(out, src []byte) (int, error) {
 func lz4SizeHint(src []byte) uint64 {
 	var n uint64
 	for len(src) > 0 {
-		f, rest, err := cutLZ4Frame(src)
+		f, rest, err := cutLZ4Frame(src, standard)
 		if err != nil {
 			break // Decompress reports the damage.
 		}
@@ -117,6 +121,7 @@ func lz4SizeHint(src []byte) uint64 {
 
 // An lz4Frame is a frame that is known to be whole, with a sound header.
 type lz4Frame struct {
+	as       reader
 	flags    byte
 	maxBlock int    // the most content that a block may hold
 	size     uint64 // of the content; as in liblz4, 0 means not declared
@@ -131,12 +136,13 @@ type lz4Block struct {
 }
 
 // cutLZ4Frame splits the first frame off src.
-func cutLZ4Frame(src []byte) (f lz4Frame, rest []byte, err error) {
+func cutLZ4Frame(src []byte, as reader) (f lz4Frame, rest []byte, err error) {
+	f.as = as
 	body, err := f.readHeader(src)
 	if err != nil {
 		return f, nil, err
 	}
-	for rest = body; len(rest) < 4 || binary.LittleEndian.Uint32(rest) != 0; {
+	for rest = body; !f.endsAt(rest); {
 		if _, rest, err = f.cutBlock(rest); err != nil {
 			return f, nil, err
 		}
@@ -149,6 +155,16 @@ func cutLZ4Frame(src []byte) (f lz4Frame, rest []byte, err error) {
 		f.checksum, rest = binary.LittleEndian.Uint32(rest), rest[4:]
 	}
 	return f, rest, nil
+}
+
+// endsAt reports whether src begins with the end mark. Kafka takes an empty
+// stored block for one.
+func (f *lz4Frame) endsAt(src []byte) bool {
+	if len(src) < 4 {
+		return false
+	}
+	word := binary.LittleEndian.Uint32(src)
+	return word == 0 || word == lz4Stored && f.as != standard
 }
 
 func (f *lz4Frame) readHeader(src []byte) (rest []byte, err error) {
@@ -165,6 +181,9 @@ func (f *lz4Frame) readHeader(src []byte) (rest []byte, err error) {
 	if flags&lz4Dictionary != 0 {
 		return nil, errors.New("frame needs a dictionary")
 	}
+	if flags&lz4Independent == 0 && f.as != standard {
+		return nil, errors.New("the frame has linked blocks, which Kafka does not read")
+	}
 	f.flags, f.maxBlock = flags, 1<<(8+2*(bd>>4))
 	if flags&lz4ContentSize != 0 {
 		if end += 8; len(src) <= end {
@@ -172,8 +191,10 @@ func (f *lz4Frame) readHeader(src []byte) (rest []byte, err error) {
 		}
 		f.size = binary.LittleEndian.Uint64(src[6:])
 	}
-	// Kafka's legacy checksum takes in the magic number by mistake.
-	if sum := src[end]; sum != byte(xxh32(src[4:end])>>8) && sum != byte(xxh32(src[:end])>>8) {
+	switch sum := src[end]; {
+	case f.as == kafkaV0, sum == byte(xxh32(src[4:end])>>8):
+	case f.as == standard && sum == byte(xxh32(src[:end])>>8): // Kafka's legacy checksum takes in the magic number by mistake.
+	default:
 		return nil, errors.New("wrong header checksum")
 	}
 	return src[end+1:], nil
@@ -227,7 +248,16 @@ func (f *lz4Frame) decode(out []byte) (int, error) {
 		if err != nil {
 			return 0, err
 		}
+		if f.as != standard && m == 0 {
+			break // Kafka takes a read of nothing for the end
+		}
+		if f.as != standard && !bytes.HasSuffix(b.data, out[n : n+m][max(m-lz4LastLiterals, 0):]) {
+			return 0, errors.New("a block ends too soon after a match")
+		}
 		n += m
+	}
+	if f.as != standard {
+		return n, nil // Kafka checks neither the content's size nor its checksum
 	}
 	if f.size != 0 && f.size != uint64(n) {
 		return 0, fmt.Errorf("a frame declares %d bytes and holds %d", f.size, n)

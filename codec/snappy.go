@@ -43,9 +43,9 @@ func appendSnappy(dst, src []byte) []byte {
 	return dst
 }
 
-func decodeSnappy(out, src []byte) (int, error) {
+func decodeSnappy(out, src []byte, as reader) (int, error) {
 	n := 0
-	err := eachSnappyBlock(src, func(block []byte, size int) error {
+	err := eachSnappyBlock(src, as, func(block []byte, size int) error {
 		if size > len(out)-n {
 			return ErrTooLarge
 		}
@@ -60,7 +60,7 @@ func decodeSnappy(out, src []byte) (int, error) {
 
 func snappySizeHint(src []byte) uint64 {
 	var n uint64
-	_ = eachSnappyBlock(src, func(_ []byte, size int) error { // Decompress reports the damage.
+	_ = eachSnappyBlock(src, standard, func(_ []byte, size int) error { // Decompress reports the damage.
 		n += uint64(size)
 		return nil
 	})
@@ -68,21 +68,26 @@ func snappySizeHint(src []byte) uint64 {
 }
 
 // eachSnappyBlock calls f with each raw block of src and the size it declares.
-func eachSnappyBlock(src []byte, f func(block []byte, size int) error) error {
+func eachSnappyBlock(src []byte, as reader, f func(block []byte, size int) error) error {
 	framed := bytes.HasPrefix(src, []byte(xerialMagic))
-	for len(src) > 0 {
+	for first := true; len(src) > 0; first = false {
 		var block []byte
 		switch {
 		case !framed:
 			block, src = src, nil
 		case bytes.HasPrefix(src, []byte(xerialMagic)):
-			// Joined streams repeat the header. Its version words are not
-			// checked, because some producers write them little-endian.
+			// Joined streams repeat the header. Some producers write its versions
+			// little-endian, which passes for high ones. Java checks all but the first.
 			if len(src) < len(xerialHeader) {
 				return errTruncated
 			}
+			if version := int32(binary.BigEndian.Uint32(src[len(xerialMagic):])); version < 1 && !first && as != standard {
+				return fmt.Errorf("a repeated header has version %d", version)
+			}
 			src = src[len(xerialHeader):]
 			continue
+		case len(src) < 4 && as != standard:
+			return nil // Java stops quietly where no length fits
 		case len(src) < 4 || uint64(binary.BigEndian.Uint32(src)) > uint64(len(src)-4):
 			return errTruncated
 		default:

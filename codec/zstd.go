@@ -3,6 +3,7 @@ package codec
 import (
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -19,6 +20,11 @@ const (
 	// zstdMaxWindow is the most that libzstd writes. Reading a large window
 	// costs nothing here, because the output serves as the history.
 	zstdMaxWindow = 1 << 31
+
+	// zstdKafkaWindow is the most that Kafka reads, unless a frame declares so
+	// little content that it is decoded in one step, into zstdKafkaBuffer bytes.
+	zstdKafkaWindow = 128 << 20
+	zstdKafkaBuffer = 16 << 10
 )
 
 // A zstd.Encoder or Decoder can be shared, but then callers park to wait for
@@ -74,7 +80,13 @@ func appendZstd(dst, src []byte, level int) ([]byte, error) {
 	return append(dst, e.frame...), nil
 }
 
-func decodeZstd(out, src []byte) (int, error) {
+func decodeZstd(out, src []byte, as reader) (int, error) {
+	if as != standard {
+		var err error
+		if src, err = zstdFramesForKafka(src); err != nil {
+			return 0, err
+		}
+	}
 	d, ok := zstdDecoders.Get().(*zstd.Decoder)
 	if !ok {
 		var err error
@@ -104,29 +116,58 @@ func decodeZstd(out, src []byte) (int, error) {
 	return copy(out, content), nil // in place already
 }
 
+// zstdFramesForKafka returns the frames of src that Kafka reads. After a whole
+// one, it does not notice that the next is cut short. If it could have had content
+// from that one, what it reads depends on its buffers, and that is an error here.
+func zstdFramesForKafka(src []byte) ([]byte, error) {
+	for rest := src; len(rest) > 0; {
+		var h zstd.Header
+		size, after, err := cutZstdFrame(&h, rest)
+		switch {
+		case errors.Is(err, errTruncated) && size == 0 && len(rest) < len(src):
+			return src[:len(src)-len(rest)], nil
+		case err != nil:
+			return nil, err
+		case h.WindowSize > zstdKafkaWindow && (!h.HasFCS || h.FrameContentSize > zstdKafkaBuffer):
+			return nil, fmt.Errorf("a window of %d bytes is over Kafka's limit of %d", h.WindowSize, zstdKafkaWindow)
+		}
+		rest = after
+	}
+	return src, nil
+}
+
 // measureZstd checks the framing of src and guesses the size of its content.
 func measureZstd(src []byte) (uint64, error) {
 	var total uint64
 	for len(src) > 0 {
 		var h zstd.Header
-		body, err := h.DecodeAndStrip(src)
-		if err != nil {
-			return total, err
-		}
-		if h.Skippable {
-			if uint64(len(body)) < uint64(h.SkippableSize) {
-				return total, errTruncated
-			}
-			src = body[h.SkippableSize:]
-			continue
-		}
-		size, rest, err := measureZstdFrame(&h, body)
+		size, rest, err := cutZstdFrame(&h, src)
 		if err != nil {
 			return total, err
 		}
 		total, src = total+size, rest
 	}
 	return total, nil
+}
+
+// cutZstdFrame reads the first frame's header into h, and guesses the size of
+// its content. If it is cut short, size is zero unless some content comes first.
+func cutZstdFrame(h *zstd.Header, src []byte) (size uint64, rest []byte, _ error) {
+	const frame, skippable = "\x28\xb5\x2f\xfd", "\x50\x2a\x4d\x18"
+	if n := len(src); n < len(frame) && string(src) != frame[:n] && (src[0]&0xf0 != skippable[0] || string(src[1:]) != skippable[1:n]) {
+		return 0, nil, zstd.ErrMagicMismatch
+	}
+	body, err := h.DecodeAndStrip(src)
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF), err == nil && h.Skippable && uint64(len(body)) < uint64(h.SkippableSize):
+		return 0, nil, errTruncated
+	case err != nil:
+		return 0, nil, err
+	case h.Skippable:
+		return 0, body[h.SkippableSize:], nil
+	default:
+		return measureZstdFrame(h, body)
+	}
 }
 
 // measureZstdFrame walks the blocks that follow the header h.
@@ -140,7 +181,7 @@ func measureZstdFrame(h *zstd.Header, src []byte) (size uint64, rest []byte, err
 	var guess, bound uint64
 	for last := false; !last; {
 		if len(src) < 3 {
-			return 0, nil, errTruncated
+			return guess, nil, errTruncated
 		}
 		word := int(src[0]) | int(src[1])<<8 | int(src[2])<<16
 		kind, n := word>>1&3, word>>3
@@ -151,6 +192,8 @@ func measureZstdFrame(h *zstd.Header, src []byte) (size uint64, rest []byte, err
 		case kind == raw, kind == repeat:
 			guess += uint64(n)
 			bound += uint64(n)
+		case kind == compressed && len(src) < n:
+			return guess, nil, errTruncated // only a whole one gives content
 		case kind == compressed:
 			guess += guessBlock(n, maxBlock, last)
 			bound += maxBlock
@@ -164,7 +207,7 @@ func measureZstdFrame(h *zstd.Header, src []byte) (size uint64, rest []byte, err
 			n += 4
 		}
 		if len(src) < n {
-			return 0, nil, errTruncated
+			return guess, nil, errTruncated
 		}
 		src = src[n:]
 	}

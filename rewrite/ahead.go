@@ -26,7 +26,7 @@ func (f *frame) runAhead() error {
 				break
 			}
 			j := &f.jobs[i]
-			j.outcome, err = w.runSpan(j.span, j.part.Partition, room{first: unlimited, all: f.limit})
+			j.outcome, err = w.runSpan(j, room{first: unlimited, all: f.limit})
 			j.done = true
 			made.Add(int64(len(j.output())))
 		}

@@ -42,10 +42,10 @@ type cache struct {
 
 // cacheKey is all that a conversion's output depends on, unless it is cut.
 type cacheKey struct {
-	source     [sha256.Size]byte
-	to         shape
-	level      int
-	mustShrink bool
+	source               [sha256.Size]byte
+	to                   shape
+	level                int
+	optional, mustShrink bool
 }
 
 // cacheEntry never changes once done is closed.
@@ -55,6 +55,7 @@ type cacheEntry struct {
 	kept bool
 
 	out         []byte
+	content     int
 	same        bool
 	lost        Shortfall
 	firstOffset int64
@@ -67,12 +68,12 @@ func (w *worker) convertCached(c *conversion) error {
 	if w.cache == nil || w.dir != fetch || c.to.codec == codec.None || c.merged || !w.cache.wants(c.first) {
 		return w.convert(c)
 	}
-	key := cacheKey{sha256.Sum256(c.bytes), c.to, c.level, c.mustShrink}
+	key := cacheKey{sha256.Sum256(c.bytes), c.to, c.level, c.optional, c.mustShrink}
 	entry, ours := w.cache.claim(key)
 	if !ours && entry.await() && entry.serves(c) {
 		w.cacheHits++
 		w.cache.unwanted.Store(0)
-		c.out, c.same = entry.out, entry.same
+		c.out, c.content, c.same = entry.out, entry.content, entry.same
 		c.lost.add(&entry.lost)
 		return nil
 	}
@@ -86,7 +87,8 @@ func (w *worker) convertCached(c *conversion) error {
 	alone.lost = Shortfall{} // what the plan has skipped is this consumer's own
 	err := w.convert(&alone)
 	if entry.kept = err == nil && !alone.cut && !alone.beheaded && len(alone.out) <= w.cache.limit/8; entry.kept {
-		entry.out, entry.same, entry.lost, entry.firstOffset = bytes.Clone(alone.out), alone.same, alone.lost, alone.firstOffset
+		entry.out, entry.content, entry.same = bytes.Clone(alone.out), alone.content, alone.same
+		entry.lost, entry.firstOffset = alone.lost, alone.firstOffset
 	}
 	alone.lost.add(&c.lost)
 	*c = alone

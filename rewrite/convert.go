@@ -14,6 +14,8 @@ type conversion struct {
 	unit
 	to    shape
 	level int
+	// optional is true if only a Target asks for this, so that it must do no harm.
+	optional bool
 	// mustShrink writes the records uncompressed if the codec gains nothing.
 	mustShrink bool
 	// keepHeaders makes a record with headers an error in formats v0 and v1.
@@ -27,6 +29,8 @@ type conversion struct {
 	// out is the result, valid until the worker's next conversion. It is empty
 	// if the unit holds nothing to deliver.
 	out []byte
+	// content is the size of its records, uncompressed.
+	content int
 	// same is true if the unit is best left as it is.
 	same bool
 	// beheaded is true if out lacks the unit's first records, and cut its last.
@@ -34,6 +38,10 @@ type conversion struct {
 	// firstOffset is that of out, in format v0 or v1.
 	firstOffset int64
 	lost        Shortfall
+	// origin is whether out would be plain or wrapped as it is without a Target.
+	origin origin
+	// saved is what a named codec has gained by wrapping messages that could be plain.
+	saved int
 	// apart is how many bytes, from this unit on, have proved not worth merging.
 	apart int
 }
@@ -50,6 +58,9 @@ func (w *worker) convert(c *conversion) error {
 		return fmt.Errorf("%w: an idempotent or transactional batch needs v2", errUnrepresentable)
 	}
 	records, err := w.open(c.unit)
+	if err == nil && c.optional {
+		err = c.checkHarmless(records, w.dir)
+	}
 	if err != nil {
 		return err
 	}
@@ -69,13 +80,28 @@ func (w *worker) convert(c *conversion) error {
 	}
 }
 
+// checkHarmless refuses records that a broker or a consumer would treat
+// differently in their new shape.
+func (c *conversion) checkHarmless(records []byte, dir direction) error {
+	switch {
+	case dir == produce:
+		return record.CheckProduced(c.first, records)
+	case c.to.format == V2 && c.to.codec != codec.None && !c.first.Legacy() && !c.merged:
+		return record.CheckEnd(c.first, records) // kafka-go never gets past a compressed hole
+	default:
+		return nil
+	}
+}
+
 // pack makes a v2 batch of records, without parsing them.
 func (w *worker) pack(c *conversion, head, records []byte) (err error) {
+	c.content, w.built = len(records), w.built[:0]
 	c.out, err = w.assemble(head, records, c.to.codec, c.level)
 	if err != nil || c.to.codec == codec.None || !c.mustShrink || len(c.out) < len(head)+len(records) {
 		return err
 	}
 	if c.same = shapeOf(c.first) == (shape{V2, codec.None}); !c.same {
+		w.built = w.built[:0]
 		c.out, err = w.assemble(head, records, codec.None, 0)
 	}
 	return err
@@ -156,22 +182,38 @@ func (w *worker) wrapToFit(c *conversion, messages []byte) error {
 	}
 }
 
-// wrap compresses plain messages into one wrapper message.
+// wrap compresses plain messages into a wrapper message. pykafka counts a
+// wrapper's messages off from its end, so a Target makes one for each run of offsets.
 func (w *worker) wrap(c *conversion, messages []byte) error {
-	if c.out = messages; c.to.codec == codec.None {
+	if c.out, c.content = messages, len(messages); c.to.codec == codec.None {
 		return nil
 	}
+	w.built = w.built[:0]
+	for rest := messages; len(rest) > 0; {
+		run := rest
+		if c.optional {
+			run = record.Consecutive(rest)
+		}
+		if err := w.appendWrapper(c, run); err != nil {
+			return err
+		}
+		rest = rest[len(run):]
+	}
+	if !c.mustShrink || len(w.built) < len(messages) {
+		c.out = w.built
+	} else {
+		c.same = shapeOf(c.first) == shape{c.to.format, codec.None}
+	}
+	return nil
+}
+
+func (w *worker) appendWrapper(c *conversion, messages []byte) error {
 	summary := record.Summarize(messages)
 	if c.to.format == V1 { // whose inner offsets are relative
 		record.Shift(messages, -summary.FirstOffset)
 		defer record.Shift(messages, summary.FirstOffset)
 	}
 	var head [record.HeaderLen]byte
-	wrapper, err := w.assemble(record.AppendHead(head[:0], c.to.format.magic(), summary), messages, c.to.codec, c.level)
-	if !c.mustShrink || len(wrapper) < len(messages) {
-		c.out = wrapper
-	} else {
-		c.same = shapeOf(c.first) == shape{c.to.format, codec.None}
-	}
+	_, err := w.assemble(record.AppendHead(head[:0], c.to.format.magic(), summary), messages, c.to.codec, c.level)
 	return err
 }

@@ -23,14 +23,20 @@ const (
 	Unrepresentable
 	// Unsupported targets are ones that the peer cannot take.
 	Unsupported
+	// Irregular records, such as misnumbered ones, are for the broker to judge as they came.
+	Irregular
+	// Incompatible is a shape that some consumer in wide use misreads.
+	Incompatible
 
 	reasonLimit
 )
 
-var reasonNames = [reasonLimit]string{"none", "crc", "size", "malformed", "format", "peer"}
+var reasonNames = [reasonLimit]string{"none", "crc", "size", "malformed", "format", "peer", "irregular", "compatibility"}
 
 // Reasons returns every reason.
-func Reasons() []Reason { return []Reason{Damaged, Oversized, Malformed, Unrepresentable, Unsupported} }
+func Reasons() []Reason {
+	return []Reason{Damaged, Oversized, Malformed, Unrepresentable, Unsupported, Irregular, Incompatible}
+}
 
 // String returns one word, fit for a metric's label.
 func (r Reason) String() string {
@@ -66,6 +72,10 @@ func newError(offset int64, cause error) *Error {
 		reason = Oversized
 	case errors.Is(cause, errUnrepresentable):
 		reason = Unrepresentable
+	case errors.Is(cause, record.ErrIrregular):
+		reason = Irregular
+	case errors.Is(cause, record.ErrEndsInHole):
+		reason = Incompatible
 	}
 	return &Error{Reason: reason, Offset: offset, Cause: cause}
 }

@@ -31,11 +31,11 @@ func pick(records []batchtest.Record, indexes ...int) (picked []batchtest.Record
 func TestCompactedBatchesKeepTheirHeaders(t *testing.T) {
 	left := slices.Delete(batchtest.Text(105, 30), 10, 20)
 	compacted := batchtest.V2(codec.Gzip, left, idempotent, func(b *kmsg.RecordBatch) {
-		b.FirstOffset, b.LastOffsetDelta, b.PartitionLeaderEpoch = 100, 49, 6
+		b.FirstOffset, b.LastOffsetDelta, b.PartitionLeaderEpoch = 100, 34, 6
 		b.Attributes |= batchtest.DeleteHorizon
 		b.FirstTimestamp = 1_800_000_000_000
 	})
-	tail := slices.Concat(batchtest.Emptied(150, 160), batchtest.Marker(161, 42))
+	tail := slices.Concat(batchtest.Emptied(135, 160), batchtest.Marker(161, 42))
 	res, _ := fetch(t, slices.Concat(compacted, tail), rewrite.Policy{Target: to(codec.Zstd)})
 
 	batchtest.Equal(t, batchtest.Records(t, res.Records()), left)

@@ -29,9 +29,12 @@ type partition struct {
 	*Partition
 	// whole is Records without the fragment that may end a fetch.
 	whole []byte
+	// aborted has the base offsets of the batches in aborted transactions.
+	aborted map[int64]bool
 	// kept are the outcomes that go into the result, and size their bytes.
 	kept    []*outcome
 	size    int
+	plain   origin
 	stopped bool
 	err     *Error
 	// compressed is true if a batch that needs attention is, or is to be.
@@ -99,8 +102,12 @@ func (f *frame) split() {
 		if p.Policy.Target.Merge != MergeNone {
 			size = mergeSpanBytes
 		}
+		p.aborted = abortedBatches(p.whole, p.Aborted)
 		for turn, rest := 0, p.whole; len(rest) > 0; turn++ {
 			span := record.Prefix(rest, size)
+			if turn == 0 {
+				span = rest[:max(len(span), openingLen(rest))]
+			}
 			if len(span) == 0 || f.dir == produce {
 				span = rest
 			}
@@ -132,7 +139,7 @@ func (f *frame) rewrite(fill func(*frame) error) (Output, error) {
 func (f *frame) settle(j *job, r room) (err error) {
 	if !j.done || r.requiredOnly || !j.fits(r) {
 		release(f.mem, &j.buf)
-		j.outcome, err = f.runSpan(j.span, j.part.Partition, r)
+		j.outcome, err = f.runSpan(j, r)
 		j.done = true
 	}
 	return err
@@ -141,6 +148,7 @@ func (f *frame) settle(j *job, r room) (err error) {
 func (p *partition) keep(o *outcome) {
 	p.kept = append(p.kept, o)
 	p.size += len(o.output())
+	p.plain = max(p.plain, o.plain)
 }
 
 // fillTrimmed keeps spans until the frame, or their partition, is full.
@@ -153,7 +161,7 @@ func (f *frame) fillTrimmed() error {
 			continue
 		}
 		left := f.limit - total
-		r := room{first: left, all: left}
+		r := room{first: left, all: left, plain: p.plain}
 		if p.MaxBytes > 0 {
 			r.all = min(left, max(p.MaxBytes, len(p.whole))-p.size)
 		}
@@ -208,7 +216,7 @@ func (f *frame) fillWhole() error {
 		if j.part.err = j.err; j.full {
 			j.part.err = newError(-1, fmt.Errorf("%w: the frame would grow past %d bytes", errOversized, f.limits.MaxOutputBytes))
 		}
-		if j.part.err != nil {
+		if j.part.err != nil && !j.part.KeepLeading {
 			release(f.mem, &j.buf)
 			continue
 		}
@@ -220,10 +228,10 @@ func (f *frame) fillWhole() error {
 
 // result lists what was kept of a partition, and counts it.
 func (f *frame) result(p *partition, tally *Tally) Result {
-	if p.err != nil {
+	if p.err != nil && !p.KeepLeading {
 		return Result{Changed: true, Err: p.err}
 	}
-	var res Result
+	res := Result{Err: p.err}
 	taken := p.whole
 	if len(f.jobs) > 0 {
 		taken = taken[:0]

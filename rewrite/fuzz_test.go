@@ -34,8 +34,8 @@ func FuzzRewrite(f *testing.F) {
 		for _, offset := range []int64{0, 0, 6} {
 			sameAsUncached(t, cached, rewrite.Partition{Records: set, Policy: policy, Offset: offset})
 		}
-		if res.Err != nil || !res.Changed || set[16] == 2 && want == rewrite.V2 {
-			return // v2 is recompressed unread
+		if res.Err != nil || !res.Changed || set[16] == 2 && want == rewrite.V2 && c%5 == uint8(codec.None) {
+			return // fetched v2 is decompressed unread
 		}
 		got := batchtest.Records(t, res.Records())
 		if before, err := batchtest.Decode(set); err == nil && fetching && len(got) > 0 {

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"unsafe"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"kproxy/codec"
 	"kproxy/internal/batchtest"
 	"kproxy/rewrite"
@@ -33,6 +35,11 @@ func encode(magic int8, c codec.Codec, records []batchtest.Record) []byte {
 		return batchtest.V2(c, records)
 	}
 	return batchtest.Legacy(magic, c, records)
+}
+
+// covering gives a v2 batch its first and last offset, whatever records are left in it.
+func covering(first, last int64) func(*kmsg.RecordBatch) {
+	return func(b *kmsg.RecordBatch) { b.FirstOffset, b.LastOffsetDelta = first, int32(last-first) }
 }
 
 type call func(rewrite.Memory, []rewrite.Partition, int) (rewrite.Output, error)

@@ -34,6 +34,10 @@ func reserve(mem Memory, buf *[]byte, n int) error {
 	if old != nil && cap(old)-len(old) >= n {
 		return nil
 	}
+	if len(old) == 0 {
+		release(mem, buf) // first, so that both are not held at once
+		old = nil
+	}
 	grown, err := mem.Alloc(len(old) + max(n, len(old)))
 	if err != nil {
 		return memoryError{err}
@@ -45,9 +49,6 @@ func reserve(mem Memory, buf *[]byte, n int) error {
 
 // reuse empties *buf and gives it room for n bytes.
 func reuse(mem Memory, buf *[]byte, n int) error {
-	if cap(*buf) < n {
-		release(mem, buf)
-	}
 	*buf = (*buf)[:0]
 	return reserve(mem, buf, n)
 }

@@ -32,18 +32,18 @@ const (
 )
 
 // merge makes one batch of those that set begins with, if that takes fewer
-// bytes. If not, c has no bytes. The result may grow to room.
-func (w *worker) merge(set []byte, part *Partition, room int) (c conversion, _ error) {
+// bytes. If not, c has no bytes. The result may grow to left.
+func (w *worker) merge(set []byte, part *partition, r room, left int) (c conversion, _ error) {
 	policy := &part.Policy
 	merger := record.Merger{AnyProducer: policy.Target.Merge == MergeAll}
 	if !worthTrying(merger, set) {
 		return c, nil
 	}
-	pl := policy.plan(record.Batch(set), fetch)
+	pl := part.plan(record.Batch(set), fetch, r.plain)
 	if pl.want.codec == codec.None && pl.have.codec != codec.None {
 		return c, nil // wider deltas would cost as much as the saved headers
 	}
-	run, err := w.gather(&merger, set, policy, pl.want)
+	run, err := w.gather(&merger, set, part, r, pl.want)
 	if isMemoryError(err) {
 		return c, err
 	}
@@ -56,8 +56,8 @@ func (w *worker) merge(set []byte, part *Partition, room int) (c conversion, _ e
 
 	merged := merger.Finish(w.merged)
 	pl.have = shapeOf(merged)
-	c = conversion{unit: unit{first: merged, bytes: set[:run.bytes], lastOffset: merged.LastOffset()}, from: part.Offset, merged: true}
-	if c, err = w.attempt(c, pl, pl.want, policy); isMemoryError(err) {
+	c = conversion{unit: unit{first: merged, bytes: set[:run.bytes], lastOffset: merged.LastOffset()}, from: part.Offset, merged: true, origin: run.origin}
+	if c, err = w.attempt(c, pl, pl.want, policy, r.batch); isMemoryError(err) {
 		return c, err
 	}
 	if c.same {
@@ -65,7 +65,7 @@ func (w *worker) merge(set []byte, part *Partition, room int) (c conversion, _ e
 	}
 	// Batches that would each be compressed anew take more bytes apart than
 	// together, even where both are more than was stored.
-	shrinks := len(c.out) < run.bytes || !run.passable && len(c.out) < len(merged) && len(c.out) <= room
+	shrinks := len(c.out) < run.bytes || !run.passable && len(c.out) < len(merged) && len(c.out) <= left
 	if err != nil || !shrinks {
 		return conversion{apart: run.bytes}, nil
 	}
@@ -77,6 +77,7 @@ type gathered struct {
 	batches, bytes int
 	// passable is true if one of them could have gone on as it came.
 	passable bool
+	origin   origin
 }
 
 // worthTrying spares a batch from being opened when it will stay alone anyway.
@@ -94,14 +95,18 @@ func rawSize(b record.Batch) int { return b.Codec().SizeHint(b[record.HeaderLen:
 
 // gather appends batches to w.merged for as long as they merge and are all to
 // get one shape. The error is why the next one could not be opened.
-func (w *worker) gather(m *record.Merger, set []byte, policy *Policy, want shape) (run gathered, _ error) {
+func (w *worker) gather(m *record.Merger, set []byte, part *partition, r room, want shape) (run gathered, _ error) {
 	if err := reuse(w.mem, &w.merged, record.HeaderLen+len(set)); err != nil {
 		return run, err
 	}
 	w.merged = w.merged[:record.HeaderLen]
 	most := min(maxMergedBytes, w.limits.MaxDecompressedBytes)
+	if want.codec == codec.Zstd {
+		most = min(most, r.batch)
+	}
 	for b := range record.All(set) {
-		if !m.Admits(b) || policy.plan(b, fetch).want != want || len(w.merged)+rawSize(b) > most {
+		pl := part.plan(b, fetch, r.plain)
+		if !m.Admits(b) || pl.want != want || pl.skipped == Incompatible || len(w.merged)+rawSize(b) > most {
 			break
 		}
 		records, err := w.open(unit{first: b})
@@ -120,7 +125,7 @@ func (w *worker) gather(m *record.Merger, set []byte, policy *Policy, want shape
 		if w.merged, ok = m.Append(w.merged, b, records); !ok {
 			break
 		}
-		run = gathered{run.batches + 1, run.bytes + len(b), run.passable || shapeOf(b) == want}
+		run = gathered{run.batches + 1, run.bytes + len(b), run.passable || shapeOf(b) == want, max(run.origin, pl.originOf(want))}
 	}
 	return run, nil
 }

@@ -195,11 +195,8 @@ func TestWhatEndsAMergedBatch(t *testing.T) {
 	}
 }
 
-func TestAMergedBatchCoversWhatCompactionRemovedAtEitherEnd(t *testing.T) {
-	covering := func(first, last int64) func(*kmsg.RecordBatch) {
-		return func(b *kmsg.RecordBatch) { b.FirstOffset, b.LastOffsetDelta = first, int32(last-first) }
-	}
-	set := slices.Concat(batchtest.V2(codec.None, batchtest.Text(5, 1), covering(2, 7)), batchtest.V2(codec.None, batchtest.Text(10, 1), covering(8, 19)))
+func TestAMergedBatchCoversWhatCompactionRemovedBeforeItsRecords(t *testing.T) {
+	set := slices.Concat(batchtest.V2(codec.None, batchtest.Text(7, 1), covering(2, 7)), batchtest.V2(codec.None, batchtest.Text(19, 1), covering(8, 19)))
 	res, _ := fetch(t, set, rewrite.Policy{Target: rewrite.Target{Merge: rewrite.MergeAll}})
 	if b := batchtest.Batches(t, res.Records())[0]; b.Header.FirstOffset != 2 || lastOffset(b) != 19 {
 		t.Errorf("it covers %d to %d, want 2 to 19", b.Header.FirstOffset, lastOffset(b))

@@ -65,6 +65,10 @@ type shape struct {
 
 func shapeOf(b record.Batch) shape { return shape{V0 + Format(b.Magic()), b.Codec()} }
 
+// wrapped reports whether this is a compressed message, and plain whether it is an uncompressed one.
+func (s shape) wrapped() bool { return s.format < V2 && s.codec != codec.None }
+func (s shape) plain() bool   { return s.format < V2 && s.codec == codec.None }
+
 func (f Format) magic() int8 { return int8(f - V0) }
 
 // plan is a policy's verdict on one batch.
@@ -88,7 +92,7 @@ func (p *Policy) plan(b record.Batch, dir direction) plan {
 	want := shape{need.format, have.codec}
 	switch f := p.Target.Format; {
 	case f == AnyFormat || f == need.format:
-	case f != p.Peer.clamp(f) || f < need.format && p.NoDowngrade:
+	case f > V2 || f != p.Peer.clamp(f) || f < need.format && p.NoDowngrade:
 		pl.skipped = Unsupported
 	case f < need.format && dir == produce && b.Sequenced():
 		pl.skipped = Unrepresentable
@@ -98,7 +102,7 @@ func (p *Policy) plan(b record.Batch, dir direction) plan {
 	if p.Target.Recompress {
 		// A consumer gets the stand-in for a codec that it cannot read, but what
 		// is stored for good is never a codec that nobody asked for.
-		if named := (shape{want.format, p.Target.Codec}); dir == fetch || p.Peer.reads(named, dir) {
+		if named := (shape{want.format, p.Target.Codec}); named.codec.Valid() && (dir == fetch || p.Peer.reads(named, dir)) {
 			want, pl.named = named, true
 		} else {
 			pl.skipped = Unsupported
@@ -142,7 +146,7 @@ func (p *Peer) readable(s shape, dir direction) shape {
 		return s
 	}
 	for _, s.codec = range p.Accept {
-		if p.reads(s, dir) {
+		if s.codec.Valid() && p.reads(s, dir) {
 			return s
 		}
 	}

@@ -34,13 +34,51 @@ func TestRecompressionChangesOnlyCodecLengthAndChecksum(t *testing.T) {
 	}
 }
 
-func TestRecompressingV2ParsesNoRecords(t *testing.T) {
-	payload := bytes.Repeat([]byte("these are no records "), 50)
-	in := batchtest.Reseal(append(batchtest.V2(codec.None, batchtest.Text(0, 1))[:61], payload...))
-	res, _ := produce(t, in, rewrite.Policy{Target: to(codec.Zstd)})
-	if got, err := codec.Zstd.Decompress(nil, res.Records()[61:], 1<<20); err != nil || !bytes.Equal(got, payload) {
-		t.Fatalf("the payload is %q, %v", got, err)
+func TestRecordsThatABrokerJudgesByTheirPackingGoOnAsTheyCame(t *testing.T) {
+	type edit = func(*kmsg.RecordBatch)
+	numbered := func(offsets ...int64) []batchtest.Record {
+		records := batchtest.Text(0, len(offsets))
+		for i := range records {
+			records[i].Offset = offsets[i]
+		}
+		return records
 	}
+	early := batchtest.Text(0, 3)
+	early[1].Timestamp = -2
+	for name, c := range map[string]struct {
+		records []batchtest.Record
+		edit    edit
+		reason  rewrite.Reason
+	}{
+		"every delta 0":     {numbered(0, 0, 0), covering(0, 2), rewrite.Irregular},
+		"deltas swapped":    {numbered(1, 0, 2), covering(0, 2), rewrite.Irregular},
+		"a gap":             {numbered(0, 1, 3), covering(0, 3), rewrite.Irregular},
+		"a hole at the end": {numbered(0, 1, 2), covering(0, 4), rewrite.Irregular},
+		"a base offset":     {numbered(5, 6, 7), covering(5, 7), rewrite.Irregular},
+		"a time before -1":  {early, covering(0, 2), rewrite.Irregular},
+		"an append time":    {numbered(0, 1, 2), func(b *kmsg.RecordBatch) { b.Attributes |= batchtest.LogAppendTime }, rewrite.Irregular},
+		"a wrong count":     {numbered(0, 1, 2), func(b *kmsg.RecordBatch) { b.NumRecords-- }, rewrite.Malformed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, from := range []codec.Codec{codec.None, codec.Gzip} {
+				for _, target := range []rewrite.Target{to(codec.Gzip - from), to(codec.Zstd), {Format: rewrite.V1}} {
+					res, tally := produce(t, batchtest.V2(from, c.records, c.edit), rewrite.Policy{Target: target})
+					wantSkipped(t, res, tally, c.reason)
+				}
+			}
+		})
+	}
+}
+
+func TestATargetThatIsNoCodecOrFormatIsSkipped(t *testing.T) {
+	for _, target := range []rewrite.Target{to(5), {Format: rewrite.V2 + 1}} {
+		res, tally := produce(t, textLog(codec.Gzip, 1, 5), rewrite.Policy{Target: target})
+		wantSkipped(t, res, tally, rewrite.Unsupported)
+		res, tally = fetch(t, textLog(codec.Gzip, 1, 5), rewrite.Policy{Target: target, Peer: rewrite.Peer{Accept: []codec.Codec{5, codec.Gzip}}})
+		wantSkipped(t, res, tally, rewrite.Unsupported)
+	}
+	res, _ := fetch(t, textLog(codec.Zstd, 1, 5), rewrite.Policy{Peer: rewrite.Peer{Accept: []codec.Codec{5}}})
+	wantShape(t, res.Records(), 2, codec.None)
 }
 
 func TestOldProducersNumberingIsIgnored(t *testing.T) {
@@ -62,12 +100,18 @@ func TestOldProducersNumberingIsIgnored(t *testing.T) {
 	}
 }
 
-func TestAProducersWrapperTimestampIsIgnored(t *testing.T) {
+func TestAProducersWrapperTimestampCountsOnlyAsAnAppendTime(t *testing.T) {
 	want := batchtest.Text(0, 3)
 	in := batchtest.Legacy(1, codec.Gzip, want)
-	in[17] |= batchtest.LogAppendTime
-	binary.BigEndian.PutUint64(in[18:], 0)
+	binary.BigEndian.PutUint64(in[18:], 7)
 	res, _ := produce(t, batchtest.Reseal(in), rewrite.Policy{Peer: onlyV2})
+	batchtest.Equal(t, batchtest.Records(t, res.Records()), want)
+
+	in[17] |= batchtest.LogAppendTime
+	for i := range want {
+		want[i].Timestamp = 7
+	}
+	res, _ = produce(t, batchtest.Reseal(in), rewrite.Policy{Peer: onlyV2})
 	batchtest.Equal(t, batchtest.Records(t, res.Records()), want)
 }
 

@@ -5,6 +5,9 @@
 // Each call's maxBytes is what its output may grow to. Output that is no larger
 // than the input always fits, so zero only forbids growth.
 //
+// A Target is not allowed to change what a broker makes of a produced batch, nor
+// to give a fetched one a shape that a known consumer misreads.
+//
 // A checksum is verified before its batch is touched. A rewrite that is only
 // wanted (Target) and cannot be done passes the original on; one that is
 // required (Peer) becomes that partition's error. No record is ever skipped.
@@ -75,12 +78,23 @@ type Partition struct {
 	Offset int64
 	// MaxBytes, for Fetch, is this partition's own limit; zero means none.
 	MaxBytes int
+	// MaxBatchBytes, for Fetch, is the most that the consumer is sure to take in one
+	// batch, and in zstd as its content. No Target makes a larger one. Zero means no bound.
+	MaxBatchBytes int
+	// Aborted, for Fetch, is what the broker lists beside Records.
+	Aborted []Transaction
+	// KeepLeading, for ShareFetch, delivers the batches before a bad one beside its
+	// Err. The caller must then take the others out of the acquired ranges.
+	KeepLeading bool
 }
+
+// Transaction names a producer's transaction in one partition.
+type Transaction struct{ ProducerID, FirstOffset int64 }
 
 // Result is what became of one Partition.
 type Result struct {
 	// Pieces, one after the other, are the records field: the input itself unless
-	// Changed, and nothing if Err is set. None is empty.
+	// Changed, and nothing if Err is set, but for KeepLeading. None is empty.
 	Pieces  [][]byte
 	Changed bool
 	// Err is why a required rewrite failed. On Fetch, the batches before a bad
@@ -126,7 +140,7 @@ func (r *Rewriter) Fetch(mem Memory, parts []Partition, maxBytes int) (Output, e
 
 // ShareFetch is Fetch for share groups, whose consumers take a missing batch
 // for a gap. Nothing is trimmed: past maxBytes only required rewrites go on,
-// and a partition is delivered whole or not at all.
+// and a partition is delivered whole or not at all, unless it has KeepLeading.
 func (r *Rewriter) ShareFetch(mem Memory, parts []Partition, maxBytes int) (Output, error) {
 	return newFrame(r, mem, fetch, parts, maxBytes).rewrite((*frame).fillWhole)
 }

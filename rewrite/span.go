@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"cmp"
 	"fmt"
 
 	"kproxy/codec"
@@ -14,8 +15,12 @@ type room struct {
 	// cutTo, if not zero, is a size that the first unit is cut down to if it was
 	// within that size before it was converted.
 	cutTo int
+	// batch is what a Target may make of the unit at hand.
+	batch int
 	// requiredOnly gives up on the Target, for lack of room.
 	requiredOnly bool
+	// plain is the origin of the plain messages that the partition's output has so far.
+	plain origin
 }
 
 // outcome is what became of a span: some neighbouring batches of a partition.
@@ -25,8 +30,12 @@ type outcome struct {
 	taken   []byte
 	changed bool
 	buf     []byte
-	// units counts those delivered.
+	// units counts those delivered that surely move a consumer on.
 	units int
+	// plain and wrapped are the origins of its plain and its compressed messages,
+	// and saved the sum of its conversions'.
+	plain, wrapped origin
+	saved          int
 	// resume is the offset after taken.
 	resume int64
 	// full or err says why the rest of the span was not taken.
@@ -45,26 +54,44 @@ func (o *outcome) output() []byte {
 // fits reports whether o, made with more room, is what r would have given too.
 func (o *outcome) fits(r room) bool {
 	size := len(o.output())
-	return size <= r.all || o.units == 1 && size <= r.first && r.cutTo == 0
+	return (size <= r.all || o.units == 1 && size <= r.first && r.cutTo == 0) && !mixes(r.plain, o.wrapped)
 }
 
-// runSpan rewrites span, unit by unit, until it ends, fills its room or meets
-// a required rewrite that fails. The error is Memory's.
-func (w *worker) runSpan(span []byte, part *Partition, r room) (outcome, error) {
+// runSpan rewrites a job's span within r. The error is Memory's.
+//
+// Fetched messages that would not shrink cannot each be left plain, since no
+// wrapper may follow them. So that is decided for the span as a whole.
+func (w *worker) runSpan(j *job, r room) (outcome, error) {
+	o, err := w.runUnits(j, r)
+	if err != nil || o.saved >= 0 {
+		return o, err
+	}
+	release(w.mem, &o.buf)
+	r.plain = natural
+	return w.runUnits(j, r)
+}
+
+// runUnits goes through a span until it ends, fills its room or meets a required
+// rewrite that fails.
+func (w *worker) runUnits(j *job, r room) (outcome, error) {
+	span, part, first := j.span, j.part, r.first
 	o := outcome{taken: span[:0]}
 	mergeFrom := 0
 	if part.Policy.Target.Merge == MergeNone || w.dir == produce || r.requiredOnly {
 		mergeFrom = len(span)
 	}
 	for len(o.taken) < len(span) && !o.full {
-		if o.units > 0 {
-			r.first, r.cutTo = r.all-len(o.output()), 0
+		r.batch = cmp.Or(part.MaxBatchBytes, unlimited)
+		if size := len(o.output()); o.units > 0 {
+			r.first, r.cutTo = r.all-size, 0
+		} else {
+			r.first, r.batch = first-size, r.batch-size
 		}
 		var c conversion
 		var err error
 		rest := span[len(o.taken):]
 		if len(o.taken) >= mergeFrom {
-			c, err = w.merge(rest, part, r.all-len(o.output()))
+			c, err = w.merge(rest, part, r, r.all-len(o.output()))
 			mergeFrom = len(o.taken) + c.apart
 		}
 		if err == nil && c.bytes == nil {
@@ -84,14 +111,39 @@ func (w *worker) runSpan(span []byte, part *Partition, r room) (outcome, error) 
 		if c.same {
 			c.out = c.bytes
 		}
-		if o.full = len(c.out) > 0 && len(c.out) > r.first; o.full {
+		if len(c.out) > 0 && (len(c.out) > r.first || !o.admit(&c, &r, j.turn == 0)) {
+			o.full = true
 			break
 		}
 		if err := o.take(w.mem, span, &c); err != nil {
 			return o, err
 		}
 	}
+	if o.full && o.units == 0 && len(o.output()) > 0 {
+		release(w.mem, &o.buf)
+		return outcome{taken: span[:0], full: true}, nil // what it has could hold a consumer back
+	}
 	return o, nil
+}
+
+// admit takes note of the output of c, unless that must not follow what there is.
+func (o *outcome) admit(c *conversion, r *room, opensPartition bool) bool {
+	b, err := record.Next(c.out)
+	switch {
+	case err != nil: // bytes that are no batch go on as they came
+	case shapeOf(b).plain():
+		o.plain = max(o.plain, c.origin)
+		r.plain = max(r.plain, c.origin)
+	case shapeOf(b).wrapped() && mixes(r.plain, c.origin):
+		return false
+	case shapeOf(b).wrapped():
+		o.wrapped = max(o.wrapped, c.origin)
+	case mayHoldBack(b, opensPartition && len(o.taken) == 0):
+		return true
+	}
+	o.units++
+	o.saved += c.saved
+	return true
 }
 
 func (o *outcome) take(mem Memory, span []byte, c *conversion) error {
@@ -109,9 +161,6 @@ func (o *outcome) take(mem Memory, span []byte, c *conversion) error {
 		}
 		o.buf = append(append(o.buf, untouched...), c.out...)
 	}
-	if len(c.out) > 0 {
-		o.units++
-	}
 	o.taken = span[:len(o.taken)+len(c.bytes)]
 	o.resume, o.full = c.lastOffset+1, c.cut
 	o.add(&c.lost)
@@ -120,7 +169,7 @@ func (o *outcome) take(mem Memory, span []byte, c *conversion) error {
 
 // step deals with the unit that set begins with: as wanted if it can, else as
 // needed. An error means that not even that could be done.
-func (w *worker) step(set []byte, part *Partition, r room) (conversion, error) {
+func (w *worker) step(set []byte, part *partition, r room) (conversion, error) {
 	policy := &part.Policy
 	first, err := record.Next(set)
 	if err != nil {
@@ -134,10 +183,13 @@ func (w *worker) step(set []byte, part *Partition, r room) (conversion, error) {
 		}
 		return c, nil
 	}
-	pl := policy.plan(first, w.dir)
+	pl := part.plan(first, w.dir, r.plain)
 	c := conversion{unit: nextUnit(first, set, w.dir), from: part.Offset}
 	if len(c.bytes) <= r.cutTo {
 		c.cutTo = r.cutTo
+	}
+	if w.dir == produce && first.Legacy() && record.IsPadding(set[len(c.bytes):]) {
+		c.bytes = set
 	}
 	if w.dir == produce && len(c.bytes) < len(set) {
 		if pl.need != pl.have {
@@ -151,45 +203,55 @@ func (w *worker) step(set []byte, part *Partition, r room) (conversion, error) {
 		pl.want, pl.skipped = pl.need, Oversized
 	}
 	if pl.want != pl.need {
-		wanted, err := w.attempt(c, pl, pl.want, policy)
+		wanted, err := w.attempt(c, pl, pl.want, policy, r.batch)
 		if err == nil || isMemoryError(err) {
 			return wanted, err
 		}
 		pl.skipped = newError(0, err).Reason
 	}
-	return w.attempt(c, pl, pl.need, policy)
+	return w.attempt(c, pl, pl.need, policy, r.batch)
 }
 
 // unaskedGzipLevel is for gzip that no rule names, and that is not stored. It takes
 // a sixth less time than Kafka's 6, for up to a twentieth more bytes.
 const unaskedGzipLevel = 5
 
-// attempt brings the unit to one of its plan's two shapes.
-func (w *worker) attempt(c conversion, pl plan, to shape, policy *Policy) (conversion, error) {
+// attempt brings the unit to one of its plan's two shapes. most bounds an optional
+// rewrite of a fetched one.
+func (w *worker) attempt(c conversion, pl plan, to shape, policy *Policy, most int) (conversion, error) {
 	if pl.skipped != 0 {
 		c.lost.skipped[pl.skipped]++
 	}
+	c.origin = max(c.origin, pl.originOf(to))
 	if c.same = to == pl.have; c.same {
 		return c, nil
 	}
-	c.to = to
-	c.mustShrink = pl.named && to == pl.want
+	named := pl.named && to == pl.want
+	c.to, c.optional = to, c.merged || to != pl.need
+	c.mustShrink = named && (w.dir == produce || to.format == V2)
 	c.keepHeaders = w.dir == produce && (policy.Target.Format == AnyFormat || policy.Target.Format == V2)
-	if c.mustShrink && to.codec == policy.Target.Codec {
+	if named && to.codec == policy.Target.Codec {
 		c.level = policy.Target.Level
 	} else if to.codec == codec.Gzip && w.dir == fetch {
 		c.level = unaskedGzipLevel
 	}
-	if err := w.convertCached(&c); err != nil || w.dir == fetch || to == pl.need || c.same {
+	if err := w.convertCached(&c); err != nil || !c.optional || c.same {
 		return c, err
 	}
-	// A broker applies its size limit to each entry as it arrives.
-	before := c.largest
-	if pl.need != pl.have {
-		before = len(c.bytes)
+
+	size := len(c.out)
+	switch {
+	case w.dir == produce && pl.need == pl.have:
+		most = max(w.limits.MaxBatchBytes, c.largest) // a broker applies its limit to each entry as it arrives
+	case w.dir == produce:
+		most = max(w.limits.MaxBatchBytes, len(c.bytes))
+	case to.codec == codec.Zstd:
+		size = max(size, c.content) // librdkafka holds zstd's output to the limit of a reply
+	case named && to.wrapped() && c.origin == byTarget:
+		c.saved = c.content - size
 	}
-	if size := len(c.out); size > before && size > w.limits.MaxBatchBytes {
-		return c, fmt.Errorf("%w: the batch would grow to %d bytes", errOversized, size)
+	if size > most {
+		return c, fmt.Errorf("%w: the batch would take %d bytes", errOversized, size)
 	}
 	return c, nil
 }

@@ -18,7 +18,7 @@ type worker struct {
 	raw    []byte // a batch's records, decompressed
 	merged []byte // the records of several batches
 	staged []byte // the same records in another format
-	built  []byte // the finished batch
+	built  []byte // the finished batch, or wrappers
 	work   []Work
 
 	cacheHits, cacheMisses int
@@ -43,12 +43,12 @@ func (w *worker) open(u unit) ([]byte, error) {
 	if err != nil || u.first.Codec() == codec.None {
 		return payload, err
 	}
-	return w.decompress(u.first.Codec(), payload)
+	return w.decompress(u.first.Codec(), u.first.Magic(), payload)
 }
 
 // decompress pays for its output beforehand, so it guesses the size and starts
 // over with four times as much when that was too little.
-func (w *worker) decompress(c codec.Codec, src []byte) ([]byte, error) {
+func (w *worker) decompress(c codec.Codec, magic int8, src []byte) ([]byte, error) {
 	most := w.limits.MaxDecompressedBytes
 	for size := min(max(c.SizeHint(src), 1024), most); ; size = min(4*cap(w.raw), most) {
 		if err := reuse(w.mem, &w.raw, size); err != nil {
@@ -57,7 +57,7 @@ func (w *worker) decompress(c codec.Codec, src []byte) ([]byte, error) {
 		limit := min(cap(w.raw), most)
 		var raw []byte
 		var err error
-		work := w.metered(Decompress, c, 4*len(src), func() { raw, err = c.Decompress(w.raw, src, limit) })
+		work := w.metered(Decompress, c, 4*len(src), func() { raw, err = c.DecompressAsKafka(w.raw, src, limit, magic) })
 		if err == nil {
 			work.RawBytes, work.CompressedBytes = len(raw), len(src)
 		}
@@ -73,12 +73,12 @@ func (w *worker) decompress(c codec.Codec, src []byte) ([]byte, error) {
 	}
 }
 
-// assemble builds a batch from a head and its records in w.built.
+// assemble builds a batch from a head and its records, at the end of w.built.
 func (w *worker) assemble(head, records []byte, c codec.Codec, level int) (record.Batch, error) {
-	if err := reuse(w.mem, &w.built, len(head)+c.MaxCompressedLen(len(records))); err != nil {
+	if err := reserve(w.mem, &w.built, len(head)+c.MaxCompressedLen(len(records))); err != nil {
 		return nil, err
 	}
-	built := append(w.built, head...)
+	built := append(w.built[len(w.built):], head...)
 	if c == codec.None {
 		built = append(built, records...)
 	} else {
@@ -93,6 +93,7 @@ func (w *worker) assemble(head, records []byte, c codec.Codec, level int) (recor
 		w.work = addWork(w.work, work)
 	}
 	record.Seal(built, c)
+	w.built = w.built[:len(w.built)+len(built)]
 	return built, nil
 }
 

@@ -118,7 +118,7 @@ func (o *opener) open(stored record.Batch) (batch, error) {
 		if err != nil {
 			return b, err
 		}
-		if o.scratch, err = b.Codec().Decompress(o.scratch[:0], payload, maxDecompressedBytes); err != nil {
+		if o.scratch, err = b.Codec().DecompressAsKafka(o.scratch[:0], payload, maxDecompressedBytes, b.Magic()); err != nil {
 			return b, err
 		}
 		if raw, b.rawBytes = o.scratch, len(o.scratch); !b.Legacy() {

@@ -135,16 +135,21 @@ func (b Batch) MaxTimestamp() int64 {
 // LogAppendTime reports whether MaxTimestamp stands for every record's time.
 func (b Batch) LogAppendTime() bool { return b.Magic() > 0 && b.attributes()&logAppendTimeBit != 0 }
 
+// Control reports whether b is a control batch, such as a transaction's marker.
+func (b Batch) Control() bool { return !b.Legacy() && b.attributes()&controlBit != 0 }
+
 // Dataless reports whether b holds nothing for an application: it is a control
 // batch, or compaction has emptied it.
-func (b Batch) Dataless() bool {
-	return !b.Legacy() && (b.attributes()&controlBit != 0 || b.Count() == 0)
-}
+func (b Batch) Dataless() bool { return b.Control() || !b.Legacy() && b.Count() == 0 }
+
+// Transactional reports whether b is part of a transaction, or its marker.
+func (b Batch) Transactional() bool { return !b.Legacy() && b.attributes()&transactionalBit != 0 }
+
+// ProducerID returns that of a v2 batch, or -1 if it has none.
+func (b Batch) ProducerID() int64 { return int64(be.Uint64(b[producerIDAt:])) }
 
 // Sequenced reports whether b comes from an idempotent or transactional producer.
-func (b Batch) Sequenced() bool {
-	return !b.Legacy() && (int64(be.Uint64(b[producerIDAt:])) >= 0 || b.attributes()&transactionalBit != 0)
-}
+func (b Batch) Sequenced() bool { return b.Transactional() || !b.Legacy() && b.ProducerID() >= 0 }
 
 // Count returns the number of records that a v2 batch declares.
 func (b Batch) Count() int { return int(int32(be.Uint32(b[countAt:]))) }
@@ -206,8 +211,8 @@ func (b Batch) keyAndValue() (key, value []byte, err error) {
 	f := fields{data: b[b.keyAt():]}
 	key = f.bytes(f.int32())
 	value = f.bytes(f.int32())
-	if !f.complete() {
-		return nil, nil, errors.New("a message's key and value do not match its size")
+	if f.failed { // Kafka ignores bytes that are left over
+		return nil, nil, errors.New("a message's key and value do not fit in its size")
 	}
 	return key, value, nil
 }

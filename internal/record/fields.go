@@ -1,9 +1,6 @@
 package record
 
-import (
-	"encoding/binary"
-	"math"
-)
+import "encoding/binary"
 
 // fields reads a record's fields in order. After a failure it yields zeros, so
 // a caller reads on and checks once.
@@ -17,10 +14,11 @@ func (f *fields) complete() bool { return !f.failed && len(f.data) == 0 }
 
 func (f *fields) fail() { f.data, f.failed = nil, true }
 
-// bytes returns the next n bytes, or nil for Kafka's null length of -1.
+// bytes returns the next n bytes. Kafka writes -1 for null, and reads any
+// negative length as that.
 func (f *fields) bytes(n int) []byte {
 	if n < 0 || n > len(f.data) {
-		if n != -1 {
+		if n >= 0 {
 			f.fail()
 		}
 		return nil
@@ -47,11 +45,13 @@ func (f *fields) varlong() int64 {
 	return v
 }
 
+// varint reads as Java does: at most five bytes, of which the low 32 bits count.
 func (f *fields) varint() int {
-	v := f.varlong()
-	if v < math.MinInt32 || v > math.MaxInt32 {
+	v, n := binary.Uvarint(f.data)
+	if n <= 0 || n > binary.MaxVarintLen32 {
 		f.fail()
 		return 0
 	}
-	return int(v)
+	f.data = f.data[n:]
+	return int(int32(uint32(v)>>1) ^ -int32(v&1))
 }

@@ -37,7 +37,7 @@ func (m *Merger) Admits(b Batch) bool {
 		return false
 	case b.LogAppendTime() && b.MaxTimestamp() != first.MaxTimestamp():
 		return false
-	case b.attributes()&transactionalBit != 0:
+	case b.Transactional():
 		// With no offset between them there is no marker either, so they share
 		// one transaction and one outcome.
 		return sameProducer(first, b) && b.Offset() == m.summary.LastOffset+1
@@ -60,8 +60,8 @@ func sameProducer(a, b Batch) bool {
 }
 
 // Append adds the records of an admitted batch to dst, which begins with
-// HeaderLen bytes for Finish to fill. If the records turn out not to fit in, or
-// to be malformed, it returns false and everything is as it was.
+// HeaderLen bytes for Finish to fill. If the records turn out not to fit in, to be
+// malformed or to end in a hole, it returns false and everything is as it was.
 func (m *Merger) Append(dst []byte, b Batch, payload []byte) ([]byte, bool) {
 	start, s := len(dst), m.summary
 	last := b.Offset() - 1
@@ -80,13 +80,12 @@ func (m *Merger) Append(dst []byte, b Batch, payload []byte) ([]byte, bool) {
 		dst = binary.AppendVarint(append(dst, r.attributes), timeDelta)
 		dst = append(binary.AppendVarint(dst, offsetDelta), r.body...)
 	}
-	if reader.Err() != nil {
+	if reader.Err() != nil || last != b.LastOffset() {
 		return dst[:start], false
 	}
 	if m.first == nil {
 		m.first = b
 	}
-	s.LastOffset = b.LastOffset() // compaction may have removed that record
 	m.summary, m.mixed = s, m.mixed || !sameProducer(m.first, b)
 	return dst, true
 }

@@ -21,13 +21,13 @@ type Record struct {
 }
 
 // Reader walks the records of one batch, or of a run of plain messages,
-// without allocating. Its checks are as strict as the Java client's.
+// without allocating. Its checks are those of Kafka's own reader.
 type Reader struct {
 	outer Batch // the v2 batch, the wrapper, or the first plain message
 	data  []byte
 	left  int   // v2: records still to come
 	base  int64 // v1 wrappers: what turns an inner offset into an absolute one
-	// produced is set by AsProduced, and next is then the offset to give.
+	// produced is set by AsProduced. next counts the records so far.
 	produced bool
 	next     int64
 	err      error
@@ -44,14 +44,16 @@ func NewReader(b Batch, payload []byte) Reader {
 		r.err = errors.New("a compressed message holds no messages")
 	case b.Magic() == 1 && !b.Plain() && b.Offset() != 0:
 		// Producers leave the wrapper's offset at 0; the inner ones then stand.
-		r.base = b.Offset() - Summarize(payload).LastOffset
+		last := Summarize(payload).LastOffset
+		if r.base = b.Offset() - last; b.Offset() < last {
+			r.err = fmt.Errorf("a compressed message has offset %d, and the last one inside it %d", b.Offset(), last)
+		}
 	}
 	return r
 }
 
 // AsProduced reads as a broker does a producer's records: it numbers them from
-// 0, which old producers do in all sorts of ways, and takes each one's own
-// time, since only a broker may claim an append time.
+// 0, which old producers do in all sorts of ways, and grants no append time.
 func (r *Reader) AsProduced() { r.produced = true }
 
 // Next reads the next record into rec. It returns false at the end, or at a
@@ -60,7 +62,7 @@ func (r *Reader) Next(rec *Record) bool {
 	switch {
 	case r.err != nil:
 		return false
-	case len(r.data) == 0:
+	case len(r.data) == 0, r.outer.Legacy() && r.ended():
 		if r.left != 0 {
 			r.err = fmt.Errorf("the batch declares %d records but holds %d", r.outer.Count(), r.outer.Count()-r.left)
 		}
@@ -70,14 +72,26 @@ func (r *Reader) Next(rec *Record) bool {
 	default:
 		r.err = r.record(rec)
 	}
-	switch {
-	case r.produced:
-		rec.Offset, rec.LogAppendTime = r.next, false
-		r.next++
-	case !r.outer.Plain() && r.outer.LogAppendTime():
+	if !r.outer.Plain() && r.outer.LogAppendTime() && (r.outer.Legacy() || !r.produced) {
 		rec.Timestamp, rec.LogAppendTime = r.outer.MaxTimestamp(), true
 	}
+	if r.produced {
+		rec.Offset, rec.LogAppendTime = r.next, false
+	}
+	r.next++
 	return r.err == nil
+}
+
+// ended reports whether only a fragment follows the messages so far, which Kafka
+// drops. A producer's may be a cut message, so there it has to be mere padding.
+func (r *Reader) ended() bool {
+	if r.next == 0 {
+		return false
+	}
+	if r.produced {
+		return IsPadding(r.data)
+	}
+	return len(r.data) < prefixLen || DeclaredLen(r.data) > int64(max(len(r.data), minLen[0]-1))
 }
 
 // Err returns the fault that ended the walk, if any.

@@ -121,7 +121,7 @@ func TestV2RecordsMustMatchTheirCountAndLengths(t *testing.T) {
 		"null record":       one(1),
 		"length too long":   one(14, 0, 0, 0, 1, 1, 0),
 		"bytes left over":   one(14, 0, 0, 0, 1, 1, 0, 0),
-		"key length -2":     one(12, 0, 0, 0, 3, 1, 0),
+		"six-byte varint":   one(22, 0, 0, 0x80, 0x80, 0x80, 0x80, 0x80, 0, 1, 1, 0),
 		"negative headers":  one(12, 0, 0, 0, 1, 1, 1),
 		"null header key":   one(16, 0, 0, 0, 1, 1, 2, 1, 1),
 		"missing header":    one(12, 0, 0, 0, 1, 1, 2),
@@ -129,6 +129,9 @@ func TestV2RecordsMustMatchTheirCountAndLengths(t *testing.T) {
 		if _, err := readAll(b); err == nil {
 			t.Errorf("%s: no error", name)
 		}
+	}
+	if got, err := readAll(one(12, 0, 0, 0, 3, 1, 0)); err != nil || got[0].Key != nil {
+		t.Errorf("key length -2: got %v, %v; want a null key, as Kafka reads it", got, err)
 	}
 }
 

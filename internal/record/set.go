@@ -1,6 +1,9 @@
 package record
 
-import "iter"
+import (
+	"bytes"
+	"iter"
+)
 
 // All yields the batches of set, up to a fragment or bytes that are no batch.
 func All(set []byte) iter.Seq[Batch] {
@@ -42,4 +45,23 @@ func Prefix(set []byte, n int) []byte {
 		end += len(b)
 	}
 	return set[:end]
+}
+
+// IsPadding reports whether rest, which follows a whole batch, is zeros and too
+// short for a size. Kafka ignores that, and it holds nothing of a message.
+func IsPadding(rest []byte) bool {
+	return len(rest) < prefixLen && len(bytes.TrimLeft(rest, "\x00")) == 0
+}
+
+// Consecutive returns the plain messages that messages begins with, up to the
+// first gap in their offsets.
+func Consecutive(messages []byte) []byte {
+	end, next := 0, int64(0)
+	for m := range All(messages) {
+		if end > 0 && m.Offset() != next {
+			break
+		}
+		end, next = end+len(m), m.Offset()+1
+	}
+	return messages[:end]
 }
