@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -173,7 +174,7 @@ func TestAReplyThatGrowsIsTrimmedFairlyAndLosesNothing(t *testing.T) {
 
 func TestTheFirstBatchIsDeliveredWhateverItsSize(t *testing.T) {
 	t.Parallel()
-	r := start(t, fetching(to(codec.None)))
+	r := start(t, fetching(rewrite.Target{}, codec.None))
 	r.broker.SetLog(0, text(codec.Zstd, 0, 100), text(codec.Zstd, 100, 100))
 	for _, version := range []int16{0, 3, 12} {
 		req := brokertest.Fetch(version, 0)
@@ -248,13 +249,49 @@ func TestAShareFetchThatFailsAcquiresNothing(t *testing.T) {
 	t.Parallel()
 	r := start(t, fetching(rewrite.Target{}, codec.Gzip))
 	good := text(codec.Zstd, 0, 10)
-	r.broker.Answer(brokertest.ShareFetched(slices.Concat(good, batchtest.Damaged(text(codec.Zstd, 10, 10))), good))
+	r.broker.Answer(brokertest.ShareFetched(slices.Concat(batchtest.Damaged(good), text(codec.Zstd, 10, 10)), good))
 	parts := shareFetch(r.dial(), brokertest.ShareFetch(1))
 	equal(t, "error", parts[0].ErrorCode, kerr.UnknownServerError.Code)
 	equal(t, "records and ranges", len(parts[0].Records)+len(parts[0].AcquiredRecords), 0)
 	equal(t, "records are null", parts[0].Records == nil, false)
 	holds(t, parts[1].Records, 2, codec.Gzip, batchtest.Text(0, 10))
 	equal(t, "ranges of the other partition", len(parts[1].AcquiredRecords), 1)
+}
+
+func TestAShareFetchDeliversTheBatchesBeforeABadOneAndAcquiresOnlyThose(t *testing.T) {
+	t.Parallel()
+	type acquired = []kmsg.ShareFetchResponseTopicPartitionAcquiredRecord
+	r := start(t, fetching(rewrite.Target{}, codec.Gzip))
+	log := slices.Concat(text(codec.Zstd, 0, 10), text(codec.Zstd, 10, 10), batchtest.Damaged(text(codec.Zstd, 20, 10)), text(codec.Zstd, 30, 10))
+	resp := brokertest.ShareFetched(log, log)
+	resp.Topics[0].Partitions[0].AcquiredRecords = acquired{{LastOffset: 4, DeliveryCount: 2}, {FirstOffset: 8, LastOffset: 25, DeliveryCount: 1}, {FirstOffset: 30, LastOffset: 39}}
+	resp.Topics[0].Partitions[1].AcquiredRecords = acquired{{FirstOffset: 20, LastOffset: 39}}
+	r.broker.Answer(resp)
+
+	parts := shareFetch(r.dial(), brokertest.ShareFetch(1))
+	equal(t, "error", parts[0].ErrorCode, 0)
+	holds(t, parts[0].Records, 2, codec.Gzip, batchtest.Text(0, 20))
+	equal(t, "ranges", fmt.Sprint(parts[0].AcquiredRecords), fmt.Sprint(acquired{{LastOffset: 4, DeliveryCount: 2}, {FirstOffset: 8, LastOffset: 19, DeliveryCount: 1}}))
+	equal(t, "error where no good record was acquired", parts[1].ErrorCode, kerr.UnknownServerError.Code)
+	equal(t, "its records and ranges", len(parts[1].Records)+len(parts[1].AcquiredRecords), 0)
+	r.await(2, "rewrite_errors_total", "direction=fetch", "reason=crc")
+}
+
+func TestAFetchRuleKeepsToTheBrokersAbortedListAndTheClientsLimit(t *testing.T) {
+	t.Parallel()
+	r := start(t, fetching(to(codec.Zstd)))
+	aborted := batchtest.V2(codec.None, batchtest.Text(0, 10), func(b *kmsg.RecordBatch) { b.Attributes, b.ProducerID = batchtest.Transactional, 7 })
+	large := text(codec.Gzip, 0, 500)
+	resp := brokertest.Fetched(aborted, large)
+	resp.Topics[0].Partitions[0].AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{{ProducerID: 7}}
+	r.broker.Answer(resp)
+	req := brokertest.Fetch(11, 0, 0)
+	req.IsolationLevel, req.MaxBytes = 1, 20_000
+	parts := fetch(r.dial(), req)
+	sameBytes(t, "the aborted batch", parts[0].RecordBatches, aborted)
+	sameBytes(t, "the batch that holds more than the limit", parts[1].RecordBatches, large)
+	r.await(1, "rewrite_skipped_total", "reason=compatibility")
+	r.await(1, "rewrite_skipped_total", "reason=size")
 }
 
 func TestAShareFetchIsNeverTrimmed(t *testing.T) {

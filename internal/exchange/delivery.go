@@ -27,18 +27,25 @@ type slot struct {
 	// first piece of result, and emptying it drops them all.
 	records   *[]byte
 	errorCode *int16
-	// input is complete but for its Records.
+	// acquired points into a ShareFetch reply.
+	acquired *[]kmsg.ShareFetchResponseTopicPartitionAcquiredRecord
+	// input gets its Records when it is delivered.
 	input  rewrite.Partition
 	result rewrite.Result
 }
 
-// addSlot adds a partition to slots, if it has records.
-func addSlot(slots []slot, topic topicKey, partition int32, records *[]byte, errorCode *int16, policy rewrite.Policy) []slot {
-	if len(*records) == 0 {
-		*records = []byte{} // several clients cannot read a null here
+// addSlot adds s to slots, if it has records.
+func addSlot(slots []slot, s slot) []slot {
+	if len(*s.records) == 0 {
+		*s.records = []byte{} // several clients cannot read a null here
 		return slots
 	}
-	return append(slots, slot{topicKey: topic, partition: partition, records: records, errorCode: errorCode, input: rewrite.Partition{Policy: policy}})
+	return append(slots, s)
+}
+
+// fail gives a partition that has nothing to deliver an error that resets no offset.
+func (d *delivery) fail(s *slot) {
+	d.failed, *s.errorCode, *s.records = true, kerr.UnknownServerError.Code, []byte{}
 }
 
 // delivery is the records of a reply, rewritten.
@@ -74,15 +81,15 @@ func (d *delivery) holes() []wire.Hole {
 
 type rewriteFunc func(rewrite.Memory, []rewrite.Partition, int) (rewrite.Output, error)
 
-// deliver rewrites the records of a reply in place, and counts them. A
-// partition whose required rewrite fails gets an error that resets no offset.
+// deliver rewrites the records of a reply in place, and counts them.
 func (x *exchange) deliver(reply received, slots []slot, maxBytes int, run rewriteFunc) (delivery, error) {
 	d := delivery{slots: x.rotate(slots)}
 	if len(d.slots) == 0 {
 		return d, nil
 	}
 	j := job{dir: metrics.Fetch, parts: make([]rewrite.Partition, 0, len(d.slots))}
-	for _, s := range d.slots {
+	for i := range d.slots {
+		s := &d.slots[i]
 		s.input.Records = *s.records
 		x.add(&j, s.topicKey, s.input)
 	}
@@ -102,8 +109,10 @@ func (x *exchange) deliver(reply received, slots []slot, maxBytes int, run rewri
 			*s.records = res.Pieces[0]
 		}
 		if res.Err != nil {
-			d.failed, *s.errorCode = true, kerr.UnknownServerError.Code
 			x.report(metrics.Fetch, s.topicKey, s.partition, res.Err)
+		}
+		if res.Err != nil && res.Out == 0 {
+			d.fail(s)
 		} else if res.In > 0 {
 			x.Metrics.AddTopicBytes(metrics.Fetch, s.name, true, res.Out, res.In)
 		}

@@ -177,7 +177,11 @@ func (f *fetching) slots(resp *kmsg.FetchResponse, noDowngrade bool) []slot {
 		policy.NoDowngrade = noDowngrade
 		for i := range t.Partitions {
 			p := &t.Partitions[i]
-			slots = addSlot(slots, topic, p.Partition, &p.RecordBatches, &p.ErrorCode, policy)
+			input := rewrite.Partition{Policy: policy, MaxBatchBytes: max(int(f.req.MaxBytes), 1)}
+			for _, a := range p.AbortedTransactions {
+				input.Aborted = append(input.Aborted, rewrite.Transaction{ProducerID: a.ProducerID, FirstOffset: a.FirstOffset})
+			}
+			slots = addSlot(slots, slot{topicKey: topic, partition: p.Partition, records: &p.RecordBatches, errorCode: &p.ErrorCode, input: input})
 		}
 	}
 	return slots

@@ -17,6 +17,8 @@ type production struct {
 	*exchange
 	// version is the one that goes to the broker.
 	version int16
+	// allowsZstd is true if that may be raised for zstd.
+	allowsZstd bool
 	// forwarded is what each topic came to.
 	forwarded []topicBytes
 	// withheld are the replies for partitions that were not forwarded.

@@ -31,40 +31,56 @@ func (p *production) rewrite(in received, req *kmsg.ProduceRequest, versions com
 		}
 	}
 
+	// Raising the version would let through zstd that the client had no right to send.
+	p.allowsZstd = versions.Serves(kmsg.Produce, compat.ProduceZstd) && !slices.ContainsFunc(j.parts, p.hasEarlyZstd)
 	if other, ok := p.optionalVersion(req, j.parts, versions); ok {
-		out, err := p.rewriteFor(other, in, j, versions)
-		if err != nil || p.allFit(j.parts, out.Results) {
-			p.version = withZstd(other, &out)
+		out, err := p.run(in, j, p.optionalParts(other, j.parts))
+		if err != nil || allCarried(p.withZstd(other, &out), out.Results) {
+			p.version = p.withZstd(other, &out)
 			return out, err
 		}
 		// Nobody required that, so the request goes in its own formats after all.
 	}
-	out, err := p.rewriteFor(p.version, in, j, versions)
-	p.version = withZstd(p.version, &out)
+	out, err := p.run(in, j, p.requiredParts(j.parts, versions))
+	p.version = p.withZstd(p.version, &out)
 	return out, err
 }
 
-// allFit reports whether every partition was converted, and none has grown past
-// the size that a broker takes.
-func (p *production) allFit(parts []rewrite.Partition, results []rewrite.Result) bool {
-	for i, res := range results {
-		if res.Err != nil || res.Out > max(len(parts[i].Records), p.MaxBatchBytes) {
-			return false
-		}
+func (p *production) run(in received, j *job, parts []rewrite.Partition) (rewrite.Output, error) {
+	out, err := p.Rewriter.Produce(in.Lease, parts, p.maxRecordBytes())
+	if err == nil {
+		p.learn(j, &out)
 	}
-	return true
+	return out, err
+}
+
+// carries reports whether records begin with a batch that is meant for a version.
+func carries(version int16, records []byte) bool {
+	first, err := record.Next(records)
+	return err == nil && first.Legacy() != carriesBatches(version) && (first.Codec() != codec.Zstd || version >= compat.ProduceZstd)
+}
+
+// allCarried reports whether every partition has come out as a version needs it.
+func allCarried(version int16, results []rewrite.Result) bool {
+	return !slices.ContainsFunc(results, func(res rewrite.Result) bool { return !carries(version, res.Records()) })
+}
+
+// hasEarlyZstd reports whether a broker refuses part for the client's version alone.
+func (p *production) hasEarlyZstd(part rewrite.Partition) bool {
+	return carriesBatches(p.header.Version) && carries(compat.ProduceZstd, part.Records) && !carries(p.header.Version, part.Records)
 }
 
 // optionalVersion returns a version with the other formats, if the rules ask
 // for those and the broker takes both.
 func (p *production) optionalVersion(req *kmsg.ProduceRequest, parts []rewrite.Partition, versions compat.Versions) (int16, bool) {
-	if p.version != req.Version || len(parts) == 0 {
+	misfits := func(part rewrite.Partition) bool { return !carries(req.Version, part.Records) }
+	if p.version != req.Version || len(parts) == 0 || slices.ContainsFunc(parts, misfits) {
 		return 0, false
 	}
 	if !carriesBatches(req.Version) {
 		wantsV2 := func(part rewrite.Partition) bool {
 			t := part.Policy.Target
-			return t.Format == rewrite.V2 || t.Recompress && t.Codec == codec.Zstd && versions.Serves(kmsg.Produce, compat.ProduceZstd)
+			return t.Format == rewrite.V2 || t.Recompress && t.Codec == codec.Zstd && p.allowsZstd
 		}
 		return compat.ProduceV2Format, versions.Serves(kmsg.Produce, compat.ProduceV2Format) && slices.ContainsFunc(parts, wantsV2)
 	}
@@ -74,43 +90,54 @@ func (p *production) optionalVersion(req *kmsg.ProduceRequest, parts []rewrite.P
 		req.TransactionID == nil && !slices.ContainsFunc(parts, staysV2)
 }
 
-func (p *production) rewriteFor(version int16, in received, j *job, versions compat.Versions) (rewrite.Output, error) {
+// optionalParts asks for the formats of a version that nothing requires.
+func (p *production) optionalParts(version int16, parts []rewrite.Partition) []rewrite.Partition {
+	parts = slices.Clone(parts)
+	for i := range parts {
+		policy := &parts[i].Policy
+		if !p.allowsZstd {
+			policy.Peer.Accept = withoutZstd
+		}
+		if carriesBatches(version) {
+			policy.Target.Format = rewrite.V2
+		}
+	}
+	return parts
+}
+
+// requiredParts holds each partition to what p.version carries.
+func (p *production) requiredParts(parts []rewrite.Partition, versions compat.Versions) []rewrite.Partition {
 	peer := rewrite.Peer{MaxFormat: rewrite.V1}
 	switch {
-	case len(versions) == 0 && version < 2:
+	case len(versions) == 0 && p.version < 2:
 		peer.MaxFormat = rewrite.V0 // the broker may be from before 0.10
-	case carriesBatches(version):
+	case carriesBatches(p.version):
 		peer = rewrite.Peer{MinFormat: rewrite.V2}
-		if version < compat.ProduceZstd && !versions.Serves(kmsg.Produce, compat.ProduceZstd) {
+		if p.version < compat.ProduceZstd && !p.allowsZstd {
 			peer.Accept = withoutZstd
 		}
 	}
-	parts := slices.Clone(j.parts)
+	parts = slices.Clone(parts)
 	for i := range parts {
 		policy := &parts[i].Policy
 		policy.Peer = peer
-		if carriesBatches(version) != carriesBatches(p.header.Version) {
+		if carriesBatches(p.version) != carriesBatches(p.header.Version) {
 			continue
 		}
 		// What is wrong with a request in its own formats is the broker's to judge.
 		if first, err := record.Next(parts[i].Records); err != nil {
 			policy.Peer = rewrite.Peer{}
-		} else if format := rewrite.V0 + rewrite.Format(first.Magic()); format < peer.MinFormat || !carriesBatches(version) && format > peer.MaxFormat {
+		} else if !carries(p.header.Version, first) || first.Magic() == 1 && peer.MaxFormat == rewrite.V0 {
 			*policy = rewrite.Policy{}
 		}
 	}
-	out, err := p.Rewriter.Produce(in.Lease, parts, p.maxRecordBytes())
-	if err == nil {
-		p.learn(j, &out)
-	}
-	return out, err
+	return parts
 }
 
-// withZstd raises a version if kproxy has written zstd, which it does not allow.
-func withZstd(version int16, out *rewrite.Output) int16 {
-	wrote := func(w rewrite.Work) bool { return w.Op == rewrite.Compress && w.Codec == codec.Zstd }
+// withZstd raises a version that does not allow the zstd in out.
+func (p *production) withZstd(version int16, out *rewrite.Output) int16 {
 	holds := func(b rewrite.Batches) bool { return b.Codec == codec.Zstd }
-	if slices.ContainsFunc(out.Tally.Work, wrote) && slices.ContainsFunc(out.Tally.Out, holds) {
+	if p.allowsZstd && carriesBatches(version) && slices.ContainsFunc(out.Tally.Out, holds) {
 		return max(version, compat.ProduceZstd)
 	}
 	return version

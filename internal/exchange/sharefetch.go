@@ -3,6 +3,7 @@ package exchange
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"kproxy/internal/record"
 	"kproxy/rewrite"
 )
 
@@ -30,27 +31,44 @@ func (x *exchange) editShareFetch(frame Frame, maxBytes int) (Frame, error) {
 		return frame, err
 	}
 	var slots []slot
-	var filled []*kmsg.ShareFetchResponseTopicPartition
 	for _, t := range resp.Topics {
 		topic := topicKey{x.topics.name("", t.TopicID), t.TopicID}
 		rule := x.rules.Fetch(topic.name)
 		policy := rewrite.Policy{Target: rule.Target, Peer: rewrite.Peer{Accept: rule.Accept}, NoDowngrade: true}
+		input := rewrite.Partition{Policy: policy, MaxBatchBytes: max(maxBytes, 1), KeepLeading: true}
 		for i := range t.Partitions {
 			p := &t.Partitions[i]
-			if slots = addSlot(slots, topic, p.Partition, &p.Records, &p.ErrorCode, policy); len(p.Records) > 0 {
-				filled = append(filled, p)
-			}
+			slots = addSlot(slots, slot{
+				topicKey: topic, partition: p.Partition, records: &p.Records, errorCode: &p.ErrorCode, acquired: &p.AcquiredRecords, input: input,
+			})
 		}
 	}
 	d, err := x.deliver(reply, slots, maxBytes, x.Rewriter.ShareFetch)
 	if err != nil {
 		return frame, err
 	}
-	// An acquired offset without a record would be acknowledged as a gap, and lost.
-	for _, p := range filled {
-		if len(p.Records) == 0 {
-			p.AcquiredRecords = nil
+	for i := range d.slots {
+		if s := &d.slots[i]; s.result.Err != nil {
+			if clipAcquired(s); len(*s.acquired) == 0 {
+				d.fail(s)
+			}
 		}
 	}
 	return x.finish(reply, resp, &d, start)
+}
+
+// clipAcquired ends the acquired ranges with the last batch that is delivered. An
+// acquired offset without a record would be acknowledged as a gap, and lost.
+func clipAcquired(s *slot) {
+	last := int64(-1)
+	for b := range record.All(s.input.Records[:s.result.In]) {
+		last = b.LastOffset()
+	}
+	kept := (*s.acquired)[:0]
+	for _, r := range *s.acquired {
+		if r.LastOffset = min(r.LastOffset, last); r.FirstOffset <= r.LastOffset {
+			kept = append(kept, r)
+		}
+	}
+	*s.acquired = kept
 }
