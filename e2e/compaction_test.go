@@ -29,7 +29,7 @@ func TestRecompressionKeepsTheGapsOfACompactedLog(t *testing.T) {
 	for i, b := range stored {
 		what := fmt.Sprint("batch ", i)
 		wantEqual(t, what, fetched[i].Envelope, b.Envelope)
-		if len(b.Records) == 0 {
+		if n := len(b.Records); n == 0 || b.Records[n-1].Offset < b.LastOffset {
 			wantUntouched(t, what, fetched[i:i+1], stored[i:i+1])
 		} else {
 			wantBatches(t, what, fetched[i:i+1], batch.V2, batch.Zstd, b.Records)

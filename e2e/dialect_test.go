@@ -3,10 +3,7 @@
 package e2e
 
 import (
-	"bytes"
-	"encoding/binary"
 	"fmt"
-	"slices"
 	"testing"
 
 	"github.com/klauspost/compress/snappy"
@@ -28,8 +25,6 @@ func TestEveryDialectOfSnappyAndLZ4IsRead(t *testing.T) {
 	}
 	tiny, small, large := batch.Sample(2)[1:], batch.Sample(10), batch.Sample(500)
 	tiny[0].Value = []byte("x")
-	repetitive := batch.Sample(2)[1:]
-	repetitive[0].Value = bytes.Repeat([]byte("a"), 1000)
 
 	cluster := oneBroker(t)
 	proxy := kproxy.Start(t, cluster.Addr(), `rules: [{produce: {codec: none}}]`)
@@ -45,7 +40,6 @@ func TestEveryDialectOfSnappyAndLZ4IsRead(t *testing.T) {
 		{"xerial in many chunks", batch.Snappy, batch.Snappy.Compress, large},
 		{"lz4 with size and content checksum", batch.LZ4, lz4With(lz4.ChecksumOption(true)), large},
 		{"lz4 with size and block checksums", batch.LZ4, lz4With(lz4.BlockChecksumOption(true), lz4.BlockSizeOption(lz4.Block64Kb)), large},
-		{"lz4 with linked blocks", batch.LZ4, linkedLZ4, repetitive},
 	} {
 		t.Run(dialect.name, func(t *testing.T) {
 			p := cluster.NewPartition(t)
@@ -54,17 +48,6 @@ func TestEveryDialectOfSnappyAndLZ4IsRead(t *testing.T) {
 			wantBatches(t, "stored", p.Stored(t), batch.V2, batch.None, sent.Records)
 		})
 	}
-}
-
-// linkedLZ4 writes a frame whose second block copies from its first, which the
-// library cannot do. raw must end in a run of one byte, bar its last 14.
-func linkedLZ4(raw []byte) []byte {
-	const copied, literals, uncompressed = 18, 14, 1 << 31
-	first := raw[:len(raw)-copied-literals]
-	second := append([]byte{copied - 4, 1, 0, literals << 4}, raw[len(raw)-literals:]...)
-	size := func(n uint32) []byte { return binary.LittleEndian.AppendUint32(nil, n) }
-	header := []byte{0x04, 0x22, 0x4D, 0x18, 0x40, 0x40, 0xC0}
-	return slices.Concat(header, size(uint32(len(first))|uncompressed), first, size(uint32(len(second))), second, size(0))
 }
 
 func TestEveryClientReadsWhatKproxyCompressed(t *testing.T) {

@@ -5,14 +5,18 @@ package e2e
 import (
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/e2e/internal/batch"
 	"kproxy/e2e/internal/kafka"
+	"kproxy/e2e/internal/kproxy"
+	"kproxy/e2e/internal/suite"
 )
 
-// This file lists where kproxy is known to differ from Kafka 3.9.1. Both sides
+// This file lists where kproxy is known to differ from Kafka. Both sides
 // are pinned, so an entry that stops being true fails.
 
 type outcomes struct{ on39, proxied string }
@@ -127,6 +131,21 @@ var knownDifferences = map[string]struct {
 		"several [10]; before the first [0]; after the last []; named twice, error 42",
 	}},
 
+	"only a broker may claim an append time": {func(_ *testing.T, x *play) {
+		b := batch.New(batch.V1, batch.Gzip, x.records(2))
+		b.Flags = batch.LogAppendTime
+		x.note("error %d", x.conn.Produce(2, x.topic(appendTimeTopic)[0], b.Encode()).ErrorCode)
+	}, outcomes{"error 32", "error 0"}},
+
+	"Kafka 4 refuses a tiny segment.bytes": {func(_ *testing.T, x *play) {
+		for _, size := range []string{"1048575", "1048576"} {
+			topic := kmsg.CreateTopicsRequestTopic{Topic: x.name(), NumPartitions: 1, ReplicationFactor: 1}
+			topic.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "segment.bytes", Value: &size}}
+			req := &kmsg.CreateTopicsRequest{TimeoutMillis: int32(suite.Patience.Milliseconds()), Topics: []kmsg.CreateTopicsRequestTopic{topic}}
+			x.note("error %d", kafka.Do[*kmsg.CreateTopicsResponse](x.conn, req).Topics[0].ErrorCode)
+		}
+	}, outcomes{"error 0; error 0", "error 40; error 0"}},
+
 	"Kafka 4 by default refuses a clock that runs ahead": {func(_ *testing.T, x *play) {
 		records := batch.Random(x.rng, 1, x.start.AddDate(0, 0, 1))
 		x.note("error %d", x.conn.Produce(2, x.partition(), batch.New(batch.V1, batch.None, records).Encode()).ErrorCode)
@@ -140,5 +159,26 @@ func TestKnownDifferencesFromKafka39(t *testing.T) {
 			on39, proxied := playTwice(t, d.script)
 			wantEqual(t, "outcomes", outcomes{strings.Join(on39, "; "), strings.Join(proxied, "; ")}, d.outcomes)
 		})
+	}
+}
+
+// oddityDifferences has the error codes of the oddities that differ in Produce v0-2.
+var oddityDifferences = map[string]struct{ on39, proxied int16 }{
+	// Kafka refuses that only in a batch that it has to build.
+	"a time before 1970": {-1, 0},
+}
+
+// These are all the ways in which a produce rule may change a broker's answer.
+func TestKnownDifferencesThatAProduceRuleMakes(t *testing.T) {
+	t.Parallel()
+	cluster := oneBroker(t)
+	direct, proxied := kafka.Dial(t, cluster.Addr()), kafka.Dial(t, kproxy.Start(t, cluster.Addr(), `rules: [{produce: {codec: zstd}}]`).Addr)
+	set := batch.New(batch.V2, batch.None, []batch.Record{{Timestamp: time.Now().UnixMilli(), Value: make([]byte, 5000)}}).Encode()
+	for setting, want := range map[string][2]int16{
+		"max.message.bytes":              {kerr.MessageTooLarge.Code, 0},
+		"max.decompressed.message.bytes": {0, kerr.InvalidRecord.Code},
+	} {
+		p := cluster.CreateTopic(t, kafka.TopicSpec{Settings: map[string]string{setting: "2000"}})[0]
+		wantEqual(t, "errors over "+setting+", directly and under a rule", [2]int16{direct.Produce(9, p, set).ErrorCode, proxied.Produce(9, p, set).ErrorCode}, want)
 	}
 }

@@ -27,6 +27,21 @@ func (p *Partition) Abort(t testing.TB, batches ...batch.Batch) {
 
 func (p *Partition) transact(t testing.TB, commit bool, batches []batch.Batch) {
 	t.Helper()
+	p.InTransaction(t, commit, func(id string, producer batch.Producer) {
+		for _, b := range batches {
+			b.Flags, b.Producer = batch.Transactional, producer
+			producer.Sequence += int32(len(b.Records))
+			req := ProduceRequest(9, p, b.Encode())
+			req.TransactionID = &id
+			MustSucceed(t, "produce", ask[*kmsg.ProduceResponse](t, p.Leader(), req).Topics[0].Partitions[0].ErrorCode)
+		}
+	})
+}
+
+// InTransaction calls write while a new producer has a transaction open on the
+// partition. Then it ends that, and waits for its marker.
+func (p *Partition) InTransaction(t testing.TB, commit bool, write func(id string, producer batch.Producer)) {
+	t.Helper()
 	id := "transaction-" + rand.Text()
 	coordinator, producer := p.cluster.newTransactionalProducer(t, id)
 	add := &kmsg.AddPartitionsToTxnRequest{
@@ -34,14 +49,7 @@ func (p *Partition) transact(t testing.TB, commit bool, batches []batch.Batch) {
 		Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: p.Topic, Partitions: []int32{p.Index}}},
 	}
 	MustSucceed(t, "begin", ask[*kmsg.AddPartitionsToTxnResponse](t, coordinator, add).Topics[0].Partitions[0].ErrorCode)
-
-	for _, b := range batches {
-		b.Flags, b.Producer = batch.Transactional, producer
-		producer.Sequence += int32(len(b.Records))
-		req := ProduceRequest(9, p, b.Encode())
-		req.TransactionID = &id
-		MustSucceed(t, "produce", ask[*kmsg.ProduceResponse](t, p.Leader(), req).Topics[0].Partitions[0].ErrorCode)
-	}
+	write(id, producer)
 
 	marker := p.end(t)
 	end := &kmsg.EndTxnRequest{Version: 3, TransactionalID: id, ProducerID: producer.ID, ProducerEpoch: producer.Epoch, Commit: commit}
