@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
@@ -17,12 +18,13 @@ import (
 func (p *partition) plan(b record.Batch, dir direction, plain origin) plan {
 	pl := p.Policy.plan(b, dir)
 	switch {
+	case dir == fetch && !b.Legacy() && b.Count() == 0 && p.Policy.lowersFormat() && !bytes.HasSuffix(p.whole, b):
+		// kafka-go takes whatever follows an empty batch for v2. Old formats leave it out.
+		pl.want.format = min(pl.want.format, p.Policy.Target.Format)
 	case pl.want.codec == codec.None:
-	case p.aborted[b.Offset()]:
+	case p.aborted[b.Offset()] && pl.want != pl.need:
 		// librdkafka before 1.6 leaves out aborted records only if they are uncompressed.
-		if pl.want != pl.need || p.Policy.Target.Merge != MergeNone {
-			pl.want, pl.named, pl.skipped = pl.need, false, Incompatible
-		}
+		pl.want, pl.named, pl.skipped = pl.need, false, Incompatible
 	case pl.want.wrapped() && mixes(plain, pl.originOf(pl.want)):
 		pl.want.codec = codec.None
 	}

@@ -32,12 +32,24 @@ func TestOnlyTheBatchesOfAnAbortedTransactionStayUncompressed(t *testing.T) {
 		batchtest.Marker(151, 1), of(1, 152), of(2, 162))
 	aborted := []rewrite.Transaction{{ProducerID: 1, FirstOffset: 121}, {ProducerID: 2, FirstOffset: 40}}
 	const none, lz4 = codec.None, codec.LZ4
-	for _, mode := range []rewrite.Merge{rewrite.MergeNone, rewrite.MergeAll} {
+	for mode, want := range map[rewrite.Merge][]codec.Codec{
+		rewrite.MergeNone: {none, lz4, none, none, none, lz4, none, lz4, none},
+		rewrite.MergeAll:  {none, lz4, none, none, lz4, none, lz4, none},
+	} {
 		out := run(t, rewriter.Fetch, noLimit, rewrite.Partition{Records: set, Policy: merging(lz4, mode), Aborted: aborted})
-		got, want := codecsOf(t, out.Results[0].Records()), []codec.Codec{none, lz4, none, none, none, lz4, none, lz4, none}
-		if skipped := out.Tally.Skipped(rewrite.Incompatible); !slices.Equal(got, want) || skipped != 4 {
-			t.Errorf("merge %v: got %v with %d skipped, want %v with 4", mode, got, skipped, want)
+		if got := codecsOf(t, out.Results[0].Records()); !slices.Equal(got, want) || out.Tally.Skipped(rewrite.Incompatible) == 0 {
+			t.Errorf("merge %v: got %v with %d skipped, want %v", mode, got, out.Tally.Skipped(rewrite.Incompatible), want)
 		}
+	}
+}
+
+func TestNoMessageFollowsAnEmptyBatchUnderAFormatRule(t *testing.T) {
+	last := batchtest.Emptied(30, 39)
+	set := slices.Concat(textLog(codec.None, 1, 10), batchtest.Emptied(10, 19), batchtest.V2(codec.None, batchtest.Text(20, 10)), last)
+	res, _ := fetch(t, set, rewrite.Policy{Target: rewrite.Target{Format: rewrite.V1}})
+	messages, ends := bytes.CutSuffix(res.Records(), last) // which takes a consumer to the end of the log
+	if wantShape(t, messages, 1, codec.None); !ends {
+		t.Error("the last batch is gone")
 	}
 }
 

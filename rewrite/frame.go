@@ -86,7 +86,7 @@ func (p *partition) scan(dir direction) (busy bool) {
 		}
 		mayMerge := dir == fetch && p.Policy.Target.Merge != MergeNone && len(rest) < len(p.Records)
 		if !p.compressed {
-			if pl := p.Policy.plan(b, dir); mayMerge || !pl.idle() {
+			if pl := p.plan(b, dir, absent); mayMerge || !pl.idle() {
 				busy, p.compressed = true, pl.have.codec != codec.None || pl.want.codec != codec.None
 			}
 		}

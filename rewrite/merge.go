@@ -106,7 +106,7 @@ func (w *worker) gather(m *record.Merger, set []byte, part *partition, r room, w
 	}
 	for b := range record.All(set) {
 		pl := part.plan(b, fetch, r.plain)
-		if !m.Admits(b) || pl.want != want || pl.skipped == Incompatible || len(w.merged)+rawSize(b) > most {
+		if !m.Admits(b) || pl.want != want || len(w.merged)+rawSize(b) > most {
 			break
 		}
 		records, err := w.open(unit{first: b})

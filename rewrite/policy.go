@@ -112,6 +112,12 @@ func (p *Policy) plan(b record.Batch, dir direction) plan {
 	return pl
 }
 
+// lowersFormat reports whether the Target turns v2 batches into messages.
+func (p *Policy) lowersFormat() bool {
+	f := p.Target.Format
+	return (f == V0 || f == V1) && f == p.Peer.clamp(f) && !p.NoDowngrade
+}
+
 // readsAll reports whether nothing could ever be required for this peer.
 func (p *Peer) readsAll() bool {
 	return p.clamp(V0) == V0 && p.clamp(V2) == V2 && p.Accept == nil
