@@ -34,6 +34,8 @@ class Config(TypedDict):
     readCommitted: bool
     group: str
     fetchBytes: NotRequired[int]
+    replyBytes: NotRequired[int]
+    retries: NotRequired[int]
     noAcks: NotRequired[bool]
     tls: NotRequired[TLS]
     login: NotRequired[Login]
@@ -41,6 +43,19 @@ class Config(TypedDict):
 
 def security_protocol(config: Config) -> str:
     return ("SASL_" if "login" in config else "") + ("SSL" if "tls" in config else "PLAINTEXT")
+
+
+def librdkafka_consumer_settings(config: Config) -> dict[str, str | int]:
+    settings: dict[str, str | int] = {
+        "isolation.level": "read_committed" if config["readCommitted"] else "read_uncommitted",
+        "check.crcs": True,
+        "fetch.wait.max.ms": 100,
+        "fetch.error.backoff.ms": 100,
+    }
+    if limit := config.get("replyBytes"):
+        # The library allows no less room for a reply's headers.
+        settings |= {"fetch.max.bytes": limit, "receive.message.max.bytes": limit + 512}
+    return settings
 
 
 class Record(NamedTuple):

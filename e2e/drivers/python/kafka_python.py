@@ -50,6 +50,7 @@ class Producer(Session):
             **settings(config),
             compression_type=None if config["codec"] == "none" else config["codec"],
             acks=0 if config.get("noAcks") else "all",
+            retries=config.get("retries", 0),
         )
 
     def send(self, records: list[Record]) -> None:

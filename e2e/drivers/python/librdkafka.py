@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import confluent_kafka as kafka
 
-from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, security_protocol, serve
+from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, librdkafka_consumer_settings, security_protocol, serve
 
 
 def settings(config: Config) -> dict[str, str | int]:
@@ -103,14 +103,11 @@ class Consumer(Session):
         super().__init__(config)
         self.consumer = kafka.Consumer(
             settings(config)
+            | librdkafka_consumer_settings(config)
             | {
                 "group.id": config["group"] or "unused",  # The library insists on one.
                 "enable.auto.commit": False,
                 "auto.offset.reset": "earliest",
-                "isolation.level": "read_committed" if config["readCommitted"] else "read_uncommitted",
-                "check.crcs": True,
-                "fetch.wait.max.ms": 100,
-                "fetch.error.backoff.ms": 100,
                 "heartbeat.interval.ms": 200,
             }
         )

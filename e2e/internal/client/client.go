@@ -42,8 +42,13 @@ type Config struct {
 	ReadCommitted bool          `json:"readCommitted"`
 	Group         string        `json:"group"`
 	GroupProtocol GroupProtocol `json:"groupProtocol"`
-	// FetchBytes is the limit for each partition. Only the old clients take it.
+	// FetchBytes is the limit for each partition. Only the old clients and kafka-go take it.
 	FetchBytes int `json:"fetchBytes,omitempty"`
+	// ReplyBytes is the limit for a whole fetch, and about the most that the client
+	// then accepts. Only librdkafka takes it, from 1,000,000 up.
+	ReplyBytes int `json:"replyBytes,omitempty"`
+	// Retries is for kafka-python's producer, which by default makes none.
+	Retries int `json:"retries,omitempty"`
 
 	// Host is a name under Domain that stands for Bootstrap's address. Only Java and franz-go take it.
 	Host string `json:"host,omitempty"`

@@ -28,6 +28,11 @@ var (
 	Librdkafka = librdkafka("librdkafka", "2.3.0")
 	// Librdkafka261 is the first whose SCRAM Kafka 4 accepts.
 	Librdkafka261 = librdkafka("librdkafka-2.6.1", "2.6.1")
+	// Librdkafka150 only consumes here, with no group. It takes every compressed batch for committed.
+	Librdkafka150 = driven("librdkafka-1.5.0", func(t testing.TB) *exec.Cmd {
+		library := tools.WheelLibrary(t, "confluent-kafka==1.5.0", "3.8", "confluent_kafka.libs/librdkafka-*")
+		return tools.Python(t, nil, "drivers/python/old_librdkafka.py", library)
+	})
 	// KafkaPython has no idempotence or transactions.
 	KafkaPython = kafkaPython2("kafka-python")
 	// KafkaJS only consumes here, and like the library itself needs a group.
@@ -37,6 +42,10 @@ var (
 	// Sarama has no idempotence, transactions or groups here.
 	Sarama = driven("sarama", func(t testing.TB) *exec.Cmd {
 		return exec.Command(tools.GoBuild(t, "drivers/sarama"))
+	})
+	// KafkaGo has no idempotence, transactions or groups here. It reads an empty field as null.
+	KafkaGo = driven("kafka-go", func(t testing.TB) *exec.Cmd {
+		return exec.Command(tools.GoBuild(t, "drivers/kafkago"))
 	})
 )
 

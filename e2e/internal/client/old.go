@@ -19,6 +19,13 @@ var (
 	// KafkaPython2As010 has SCRAM, which 1.4.7 lacks.
 	KafkaPython2As010 = kafkaPython2("kafka-python-2.0.2-as-0.10.1", "0.10.1")
 
+	// PykafkaAs010 only consumes here, with no group.
+	PykafkaAs010 = driven("pykafka-2.8.0-as-0.10.1", func(t testing.TB) *exec.Cmd {
+		// This release has no wheel.
+		requirements := []string{"--no-binary=pykafka", "pykafka==2.8.0", "python-snappy==0.7.3", "lz4==4.4.5"}
+		return tools.Python(t, requirements, "drivers/python/py_kafka.py")
+	})
+
 	// KcatAs09 produces only lines of text, with no null or empty field.
 	KcatAs09 = pinnedKcat("0.9.0.1")
 

@@ -2,9 +2,11 @@ package tools
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -74,10 +76,33 @@ func Python(t testing.TB, requirements []string, args ...string) *exec.Cmd {
 	}
 	dir := cached(t, python, requirements, func(dir string) {
 		run(t, exec.Command(python, "-m", "venv", dir))
+		if len(requirements) == 0 {
+			return
+		}
 		install := []string{"-m", "pip", "install", "--quiet", "--only-binary=:all:"}
 		run(t, exec.Command(filepath.Join(dir, "bin", "python"), slices.Concat(install, requirements)...))
 	})
 	return exec.Command(filepath.Join(dir, "bin", "python"), append([]string{"-B"}, args...)...)
+}
+
+// WheelLibrary returns the path of a C library that a wheel for another release
+// of Python bundles. The pattern is relative to the wheel's root.
+func WheelLibrary(t testing.TB, requirement, pythonRelease, pattern string) string {
+	t.Helper()
+	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
+		suite.Missing(t, "Linux on amd64, for "+requirement+",")
+	}
+	pip := Python(t, nil, "-m", "pip", "install", "--quiet", "--only-binary=:all:", "--no-deps", "--no-compile",
+		"--platform=manylinux1_x86_64", "--python-version="+pythonRelease, requirement)
+	dir := cached(t, "wheel", []string{requirement, "for Python " + pythonRelease}, func(dir string) {
+		pip.Args = append(pip.Args, "--target="+dir)
+		run(t, pip)
+	})
+	found, err := fs.Glob(os.DirFS(dir), pattern)
+	if len(found) != 1 {
+		t.Fatalf("%s has %q for %s: %v", requirement, found, pattern, err)
+	}
+	return filepath.Join(dir, found[0])
 }
 
 // Node returns a command that runs a script with npm packages installed.
