@@ -37,11 +37,11 @@ func (r rule) format() batch.Format {
 // ruledConns starts a kproxy, and returns it with a connection under each rule.
 func ruledConns(t *testing.T, broker netip.AddrPort, section string, rules []rule) (*kproxy.Proxy, map[rule]*kafka.Conn) {
 	t.Helper()
-	yaml := "rules:\n"
+	yaml := []byte("rules:\n")
 	for i, r := range rules {
-		yaml += fmt.Sprintf("- {client_ids: [client-%d], %s: {%s}}\n", i, section, r)
+		yaml = fmt.Appendf(yaml, "- {client_ids: [client-%d], %s: {%s}}\n", i, section, r)
 	}
-	proxy, conns := kproxy.Start(t, broker, yaml), map[rule]*kafka.Conn{}
+	proxy, conns := kproxy.Start(t, broker, string(yaml)), map[rule]*kafka.Conn{}
 	for i, r := range rules {
 		conns[r] = kafka.Dial(t, proxy.Addr)
 		conns[r].ClientID = new(fmt.Sprint("client-", i))
