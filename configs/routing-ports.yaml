@@ -14,6 +14,7 @@ routing:
   advertised_host: kproxy.example.com
   first_port: 9201
   first_node_id: 1
+  # node_ports: {70001: 9200} # for a broker whose id is far from the others
 
 limits:
   memory: 512MiB

@@ -15,5 +15,5 @@ type Metrics metrics.Metrics
 // clients by network, and the Version in kproxy_build_info.
 type Options = metrics.Options
 
-// New registers the series with reg, unless that is nil.
+// New registers the series with reg, unless that is nil. It keeps a copy of o.
 func New(reg prometheus.Registerer, o Options) *Metrics { return (*Metrics)(metrics.New(reg, o)) }

@@ -19,6 +19,8 @@ type Broker struct {
 	// Address is what the broker advertises, and Advertised what clients are
 	// given instead. That is empty if kproxy could not open a route.
 	Address, Advertised string
+	// Fault says why there is no route, for as long as the cluster has the broker.
+	Fault string
 	// LastSeen is when a reply, or Options.Brokers, last named it.
 	LastSeen time.Time
 }
@@ -52,6 +54,16 @@ func (l *brokerList) note(b Broker) {
 			}
 		}
 		delete(l.brokers, b.NodeID)
+	}
+}
+
+// excuse clears the fault of a broker that has left.
+func (l *brokerList) excuse(node int32) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if b, ok := l.brokers[node]; ok {
+		b.Fault = ""
+		l.brokers[node] = b
 	}
 }
 

@@ -3,9 +3,12 @@ package proxy
 import (
 	"cmp"
 	"log/slog"
+	"maps"
+	"math"
 	"runtime"
 	"time"
 
+	"kproxy/internal/address"
 	"kproxy/internal/budget"
 	"kproxy/internal/credentials"
 	"kproxy/internal/rules"
@@ -122,8 +125,16 @@ type Routing struct {
 	// plus one; if that port is 0 too, each broker gets a free port.
 	FirstPort   int
 	FirstNodeID int32
+	// NodePorts, for Ports, gives brokers their ports by node id. Such a port is
+	// no other broker's, even if FirstPort would count to it.
+	NodePorts map[int32]int
 	// HostTemplate, for SNI, is a host name with {id} in place of the node id.
 	HostTemplate string
+}
+
+func (o *Options) ports() address.Ports {
+	_, listenPort := address.Split(o.Listen)
+	return address.Ports{Listen: listenPort, First: o.Routing.FirstPort, FirstNode: o.Routing.FirstNodeID, Given: maps.Clone(o.Routing.NodePorts)}
 }
 
 // Limits bound what a Proxy takes on. A zero field gets its default.
@@ -157,12 +168,13 @@ func DefaultLimits() Limits {
 }
 
 func (l Limits) withDefaults() Limits {
+	const most = math.MaxInt32 // no frame is larger, and sums of more would overflow
 	d := DefaultLimits()
 	return Limits{
 		Memory:               cmp.Or(l.Memory, d.Memory),
-		MaxFrameBytes:        cmp.Or(l.MaxFrameBytes, d.MaxFrameBytes),
-		MaxBatchBytes:        cmp.Or(l.MaxBatchBytes, d.MaxBatchBytes),
-		MaxDecompressedBytes: cmp.Or(l.MaxDecompressedBytes, d.MaxDecompressedBytes),
+		MaxFrameBytes:        min(cmp.Or(l.MaxFrameBytes, d.MaxFrameBytes), most),
+		MaxBatchBytes:        min(cmp.Or(l.MaxBatchBytes, d.MaxBatchBytes), most),
+		MaxDecompressedBytes: min(cmp.Or(l.MaxDecompressedBytes, d.MaxDecompressedBytes), most),
 		MaxConnections:       cmp.Or(l.MaxConnections, d.MaxConnections),
 		StallTimeout:         cmp.Or(l.StallTimeout, d.StallTimeout),
 		CodecCores:           cmp.Or(l.CodecCores, float64(runtime.GOMAXPROCS(0))/2),

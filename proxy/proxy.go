@@ -7,11 +7,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"math"
 	"net"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -58,6 +56,8 @@ type Proxy struct {
 }
 
 // Start listens and serves until Shutdown. The brokers need not be up yet.
+// It refuses what the YAML file would be refused for. Of o it keeps only Logger
+// and Metrics, and copies of the rest.
 func Start(o Options) (*Proxy, error) {
 	o.Routing.Mode = cmp.Or(o.Routing.Mode, Ports)
 	if err := o.check(); err != nil {
@@ -76,6 +76,7 @@ func Start(o Options) (*Proxy, error) {
 	p.addr = listener.Addr()
 	router := newRouter(p, o, listener)
 	p.exchanges.Router = router
+	p.metrics.WatchRoutes(router.unroutableByNode)
 
 	err = router.add(o.Brokers)
 	p.serve(listener, router.targetsNamed)
@@ -84,33 +85,13 @@ func Start(o Options) (*Proxy, error) {
 		return nil, errors.Join(err, p.Shutdown(context.Background()))
 	}
 	p.chores.Go(func() { router.discover(len(o.Brokers) > 0) })
+	p.chores.Go(router.retryUnroutable)
 	p.chores.Go(p.watchCredentials)
 	p.chores.Go(p.closeStalled)
 	if e := p.exchanges.Estimator; e != nil {
 		p.chores.Go(func() { e.Run(p.stopping) })
 	}
 	return p, nil
-}
-
-func (o *Options) check() error {
-	switch mode := o.Routing.Mode; {
-	case !mode.routesNodes() && mode != Sidecar && mode != Direct:
-		return fmt.Errorf("unknown routing mode %q", mode)
-	case len(o.Bootstrap) == 0:
-		return errors.New("no bootstrap broker is given")
-	case !mode.routesNodes() && len(o.Bootstrap) > 1:
-		return fmt.Errorf("routing mode %s takes one broker, not %d", mode, len(o.Bootstrap))
-	case mode == SNI && (o.Security.Listen == nil || strings.Count(o.Routing.HostTemplate, nodePlaceholder) != 1):
-		return fmt.Errorf("routing mode sni needs TLS on the listener, and a host template with one %s", nodePlaceholder)
-	}
-	host, _, err := net.SplitHostPort(o.Listen)
-	if err != nil {
-		return fmt.Errorf("listen address: %w", err)
-	}
-	if o.Routing.Mode == Ports && o.Routing.AdvertisedHost == "" && (host == "" || net.ParseIP(host).IsUnspecified()) {
-		return fmt.Errorf("listening on %s needs an advertised host", o.Listen)
-	}
-	return nil
 }
 
 func newProxy(o Options, store *credentials.Store) *Proxy {

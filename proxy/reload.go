@@ -3,7 +3,6 @@ package proxy
 import (
 	"errors"
 	"reflect"
-	"slices"
 	"time"
 
 	"kproxy/internal/credentials"
@@ -16,12 +15,16 @@ const credentialsPeriod = time.Second
 
 // Reload applies o's Rules, RequiredOnly, AlwaysTranslate and Security, and
 // ignores its other fields. No connection is dropped: rules apply from each
-// one's next request, and certificates to new ones. On error nothing changes.
+// one's next request, and certificates to new ones. It checks and copies them
+// as Start does. On error nothing changes.
 //
 // Security may name other files and identities. But it cannot switch TLS, client
 // certificates, identities or a shared identity on or off, nor change the login's
 // mechanism or user: clients were let in on the old terms.
 func (p *Proxy) Reload(o Options) error {
+	if err := checkRules(o.Rules); err != nil {
+		return err
+	}
 	p.reloading.Lock()
 	defer p.reloading.Unlock()
 	if running := p.credentials.Load().Options(); !reflect.DeepEqual(running, o.Security) {
@@ -40,7 +43,7 @@ func (p *Proxy) Reload(o Options) error {
 }
 
 func (p *Proxy) applyRules(o Options) {
-	settings := exchange.Settings{Rules: rules.List(slices.Clone(o.Rules)), AlwaysTranslate: o.AlwaysTranslate}
+	settings := exchange.Settings{Rules: rules.List(o.Rules).Clone(), AlwaysTranslate: o.AlwaysTranslate}
 	if o.RequiredOnly {
 		settings.Rules = settings.Rules.RequiredOnly()
 	}

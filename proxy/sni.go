@@ -4,18 +4,17 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"kproxy/internal/address"
 )
 
-// nodePlaceholder stands for the node id in Routing.HostTemplate.
-const nodePlaceholder = "{id}"
-
 func (r *router) hostFor(node int32) string {
-	return strings.Replace(r.HostTemplate, nodePlaceholder, strconv.Itoa(int(node)), 1)
+	return strings.Replace(r.HostTemplate, address.IDMark, strconv.Itoa(int(node)), 1)
 }
 
 // nodeNamed is the inverse of hostFor.
 func (r *router) nodeNamed(serverName string) (int32, bool) {
-	before, after, _ := strings.Cut(strings.ToLower(strings.TrimSuffix(r.HostTemplate, ".")), nodePlaceholder)
+	before, after, _ := strings.Cut(strings.ToLower(strings.TrimSuffix(r.HostTemplate, ".")), address.IDMark)
 	digits, hasPrefix := strings.CutPrefix(strings.ToLower(serverName), before)
 	digits, hasSuffix := strings.CutSuffix(digits, after)
 	node, err := strconv.ParseUint(digits, 10, 31)

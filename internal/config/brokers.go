@@ -3,49 +3,57 @@ package config
 import (
 	"fmt"
 	"maps"
-	"math"
-	"net"
 	"slices"
-	"strconv"
+	"strings"
 
 	"gopkg.in/yaml.v3"
 
+	"kproxy/internal/address"
 	"kproxy/proxy"
 )
 
 const brokersKey = "upstream.brokers"
 
-var parseNodeID = integer[int32](0, math.MaxInt32)
+// nodeKey is the path of one node's entry in a nodeMap.
+func nodeKey(path string, id int32) string { return join(path, fmt.Sprint(id)) }
 
-// brokerKey is the path of one broker's entry.
-func brokerKey(id int32) string { return join(brokersKey, fmt.Sprint(id)) }
+func brokerKey(id int32) string { return nodeKey(brokersKey, id) }
 
 func brokerMap(dst *map[int32]string) field {
+	return nodeMap(dst, address.ParseBroker, func(d *decoder, path string) {
+		d.fail(path, `expected node ids with their addresses, as in {1: "kafka-1:9092"}; addresses alone go in upstream.bootstrap`)
+		d.failed["upstream.bootstrap"] = true
+	})
+}
+
+// nodeMap takes a value for each node id. notMap reports anything else.
+func nodeMap[T any](dst *map[int32]T, parse parser[T], notMap func(d *decoder, path string)) field {
 	return bind(dst, func(d *decoder, path string, n *yaml.Node) {
 		if isNull(n) || n.Kind != yaml.ScalarNode && len(n.Content) == 0 {
 			d.unset(path)
 			return
 		}
 		if n.Kind != yaml.MappingNode {
-			d.fail(path, `expected node ids with their addresses, as in {1: "kafka-1:9092"}; addresses alone go in upstream.bootstrap`)
-			d.failed["upstream.bootstrap"] = true
+			notMap(d, path)
 			return
 		}
-		*dst = map[int32]string{}
+		*dst = map[int32]T{}
 		for _, e := range d.entries(n) {
 			id, err := parseNodeID(e.name.Value)
-			if err != nil {
+			entry := nodeKey(path, id)
+			switch {
+			case err != nil && isNull(e.value) && strings.Contains(e.name.Value, ":") && !mayHoldSecret(e.name.Value):
+				d.failAt(e.name.Line, path, fmt.Sprintf("%q is one word; did you mean %q, with a space?", e.name.Value, strings.Replace(e.name.Value, ":", ": ", 1)))
+			case err != nil:
 				d.failAt(e.name.Line, path, "node id "+err.Error())
-				continue
-			}
-			if d.given(brokerKey(id)) {
-				d.failAt(e.name.Line, path, fmt.Sprintf("node %d is already set on line %d; keep one of the two", id, d.lines[brokerKey(id)]))
-				continue
-			}
-			d.lines[brokerKey(id)] = e.name.Line
-			var address string
-			if scalar(&address, parseBrokerAddress).set(d, brokerKey(id), unalias(e.value)); address != "" {
-				(*dst)[id] = address
+			case d.given(entry):
+				d.failAt(e.name.Line, path, fmt.Sprintf("node %d is already set on line %d; keep one of the two", id, d.lines[entry]))
+			default:
+				d.lines[entry] = e.name.Line
+				var value T
+				if scalar(&value, parse).set(d, entry, unalias(e.value)); !d.failed[entry] {
+					(*dst)[id] = value
+				}
 			}
 		}
 	})
@@ -76,50 +84,22 @@ func (c *Config) checkBrokers(d *decoder) {
 	}
 	seen := map[string]int32{}
 	for _, id := range c.nodeIDs() {
-		address := c.Proxy.Brokers[id]
-		if c.isOwn(address, own) {
-			d.fail(brokerKey(id), fmt.Sprintf("%q is kproxy's own address; give the broker's", address))
-		} else if other, repeated := seen[address]; repeated {
-			d.warn(brokerKey(id), fmt.Sprintf("%q is also the address of node %d", address, other))
+		addr := c.Proxy.Brokers[id]
+		if c.isOwn(addr, own) {
+			d.fail(brokerKey(id), fmt.Sprintf("%q is kproxy's own address; give the broker's", addr))
+		} else if other, repeated := seen[addr]; repeated {
+			d.warn(brokerKey(id), fmt.Sprintf("%q is also the address of node %d", addr, other))
 		}
-		seen[address] = id
+		seen[addr] = id
 	}
-}
-
-// checkBrokerPorts returns the addresses on which kproxy will listen for the brokers.
-func (c *Config) checkBrokerPorts(d *decoder) []string {
-	routing := c.Proxy.Routing
-	host, listenPort := hostPort(c.Proxy.Listen)
-	if routing.FirstPort == 0 && listenPort != 0 {
-		routing.FirstPort = listenPort + 1
-	}
-	if routing.FirstPort == 0 { // each gets a free port
-		return nil
-	}
-	var addresses []string
-	for _, id := range c.nodeIDs() {
-		port := int64(routing.FirstPort) + int64(id) - int64(routing.FirstNodeID)
-		address := net.JoinHostPort(host, strconv.FormatInt(port, 10))
-		switch {
-		case id < routing.FirstNodeID:
-			d.fail(brokerKey(id), fmt.Sprintf("this id is below routing.first_node_id, %d, so it has no port", routing.FirstNodeID))
-		case port > maxPort:
-			d.fail(brokerKey(id), fmt.Sprintf("this id would need port %d; set routing.first_node_id to the lowest id", port))
-		case collide(address, c.Proxy.Listen) || collide(address, c.AdminAddress):
-			d.fail(brokerKey(id), fmt.Sprintf("this id would need port %d, on which kproxy itself listens; change routing.first_port", port))
-		default:
-			addresses = append(addresses, address)
-		}
-	}
-	return addresses
 }
 
 // isOwn reports whether an address leads to one of kproxy's listeners, by its
 // own host or by a name that kproxy advertises.
-func (c *Config) isOwn(address string, listeners []string) bool {
-	host, port := hostPort(address)
+func (c *Config) isOwn(addr string, listeners []string) bool {
+	host, port := address.Split(addr)
 	return slices.ContainsFunc(listeners, func(listener string) bool {
-		_, ownPort := hostPort(listener)
-		return reaches(address, listener) || host == c.Proxy.Routing.AdvertisedHost && port == ownPort && listener != c.AdminAddress
+		_, ownPort := address.Split(listener)
+		return address.Reaches(addr, listener) || host == c.Proxy.Routing.AdvertisedHost && port == ownPort && listener != c.AdminAddress
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"kproxy/internal/address"
 	"kproxy/proxy"
 )
 
@@ -43,12 +44,12 @@ func (c *Config) checkListeners(d *decoder) {
 		d.fail(a.path, fmt.Sprintf("%q clashes with %s, %q; give one of them another port", a.address, d.name(b.path), b.address))
 	}
 	listen, admin := setting{"listen.address", c.Proxy.Listen}, setting{"admin.address", c.AdminAddress}
-	if d.sound(listen.path, admin.path) && collide(listen.address, admin.address) {
+	if d.sound(listen.path, admin.path) && address.Collide(listen.address, admin.address) {
 		clash(admin, listen)
 	}
 	for _, broker := range c.Proxy.Bootstrap {
 		for _, own := range []setting{listen, admin} {
-			if d.sound(own.path) && reaches(broker, own.address) {
+			if d.sound(own.path) && address.Reaches(broker, own.address) {
 				clash(own, setting{"upstream.bootstrap", broker})
 			}
 		}
@@ -64,6 +65,7 @@ var modeKeys = []struct {
 	{"routing.advertised_port", []string{"sidecar", "sni"}},
 	{"routing.first_port", []string{"ports"}},
 	{"routing.first_node_id", []string{"ports"}},
+	{nodePortsKey, []string{"ports"}},
 	{"routing.host_template", []string{"sni"}},
 }
 
@@ -80,6 +82,7 @@ func (c *Config) checkRouting(d *decoder) {
 	switch routing.Mode {
 	case proxy.Ports:
 		c.checkPorts(d)
+		c.checkNodePorts(d)
 	case proxy.SNI:
 		c.checkSNI(d)
 	}
@@ -96,16 +99,17 @@ func (c *Config) checkSNI(d *decoder) {
 
 func (c *Config) checkPorts(d *decoder) {
 	routing := c.Proxy.Routing
-	host, port := hostPort(c.Proxy.Listen)
-	if !isLoopback(host) && routing.AdvertisedHost == "" && d.sound("routing.advertised_host") {
+	host, port := address.Split(c.Proxy.Listen)
+	if !address.IsLoopback(host) && routing.AdvertisedHost == "" && d.sound("routing.advertised_host") {
 		d.fail("listen.address", fmt.Sprintf("%q is not on loopback, so set %s to the name by which clients reach kproxy",
 			c.Proxy.Listen, d.name("routing.advertised_host")))
 	}
-	if port == maxPort && !d.given("routing.first_port") {
+	if port == address.MaxPort && !d.given("routing.first_port") {
 		d.fail("listen.address", fmt.Sprintf("%q leaves no ports above it for the brokers", c.Proxy.Listen))
 	}
 	// Only a warning, since the cluster may have no node with that id.
-	if _, adminPort := hostPort(c.AdminAddress); routing.FirstPort != 0 && slices.Contains([]int{port, adminPort}, routing.FirstPort) {
+	if _, adminPort := address.Split(c.AdminAddress); routing.FirstPort != 0 && routing.NodePorts[routing.FirstNodeID] == 0 &&
+		slices.Contains([]int{port, adminPort}, routing.FirstPort) {
 		d.warn("routing.first_port", fmt.Sprintf("kproxy itself listens on port %d, so node %d cannot have it", routing.FirstPort, routing.FirstNodeID))
 	}
 }

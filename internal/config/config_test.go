@@ -41,6 +41,7 @@ func expectEqual[T any](t *testing.T, got, want T) {
 const everyKey = `# café
 upstream:
   bootstrap: [a:1, "[::1]:2"]
+  cluster_id: MkU3OEVBNTcwNTJENDM2Qg
 listen:
   address: 0.0.0.0:7000
 routing:
@@ -49,6 +50,7 @@ routing:
   advertised_port: 7001
   first_port: 7100
   first_node_id: 1001
+  node_ports: {70001: 7050}
 admin:
   address: :7002
   pprof: true
@@ -85,9 +87,13 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 	got.Warnings = nil
 	expectEqual(t, got, &Config{
 		Proxy: proxy.Options{
-			Bootstrap:       []string{"a:1", "[::1]:2"},
-			Listen:          "0.0.0.0:7000",
-			Routing:         proxy.Routing{Mode: proxy.Ports, AdvertisedHost: "proxy.example.com", AdvertisedPort: 7001, FirstPort: 7100, FirstNodeID: 1001},
+			Bootstrap: []string{"a:1", "[::1]:2"},
+			ClusterID: "MkU3OEVBNTcwNTJENDM2Qg",
+			Listen:    "0.0.0.0:7000",
+			Routing: proxy.Routing{
+				Mode: proxy.Ports, AdvertisedHost: "proxy.example.com", AdvertisedPort: 7001,
+				FirstPort: 7100, FirstNodeID: 1001, NodePorts: map[int32]int{70001: 7050},
+			},
 			RequiredOnly:    true,
 			AlwaysTranslate: true,
 			Rules: []proxy.Rule{{
@@ -223,7 +229,9 @@ func TestLoadNamesAFileThatItCannotUse(t *testing.T) {
 func TestSummary(t *testing.T) {
 	got, _, _ := strings.Cut(mustParse(t, everyKey).Summary(), "worst-case peak")
 	expectEqual(t, got, `  upstream  a:1, [::1]:2
+  cluster   MkU3OEVBNTcwNTJENDM2Qg
   listen    0.0.0.0:7000, routing mode ports
+  port      7050 for node 70001
   tls       clients off; brokers off
   principal each client's own SASL login, if it makes one
   admin     :7002
@@ -245,4 +253,26 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("error has no place: %v", err)
 		}
 	})
+}
+
+func TestAClusterIDStaysAsItWasTyped(t *testing.T) {
+	for _, id := range []string{
+		"-kU3OEVBNTcwNTJENDM2Qg", "---3OEVBNTcwNTJENDM2Qg", "_kU3OEVBNTcwNTJENDM2Q-", "0012345678901234567890", "1234567890123456789e10",
+		"0x1234567890abcdef1234", "1_000_000_000_000_0000", "2024-01-01", "lkc-a1b2c3", "redpanda.0c2a-77", "No",
+	} {
+		for _, layout := range []string{"upstream:\n  bootstrap: a:1\n  cluster_id: ID\n", "upstream: {bootstrap: a:1, cluster_id: ID}", `upstream: {bootstrap: a:1, cluster_id: "ID"}`} {
+			c := mustParse(t, strings.Replace(layout, "ID", id, 1))
+			expectEqual(t, c.Proxy.ClusterID, id)
+			expectEqual(t, strings.Contains(c.Summary(), "cluster   "+id+"\n"), true)
+		}
+	}
+}
+
+func TestTheSummaryNamesTheIDThatAGivenPortDisplaces(t *testing.T) {
+	c := mustParse(t, "upstream: {bootstrap: a:1, brokers: {1: a:1, 70001: b:1}}\nrouting: {node_ports: {1: 9000, 70001: 9200, 70002: 9194}}")
+	expectEqual(t, c.Warnings, nil)
+	const want = "  port      9000 for node 1\n  port      9200 for node 70001, which leaves none for a node 7\n  port      9194 for node 70002\n"
+	if !strings.Contains(c.Summary(), want) {
+		t.Errorf("want:\n%s\nin:\n%s", want, c.Summary())
+	}
 }

@@ -12,6 +12,8 @@ import (
 	"unicode/utf16"
 
 	"gopkg.in/yaml.v3"
+
+	"kproxy/internal/address"
 )
 
 // readDocument returns the root of a file's one YAML document, or reports why there is none.
@@ -121,7 +123,7 @@ func explainSyntax(err error, line string, discreet bool) string {
 		hint = "a pattern that starts with * needs quotes"
 	case bareIPv6.MatchString(line):
 		hint = "an IPv6 address needs quotes"
-	case strings.Contains(line, idMark):
+	case strings.Contains(line, address.IDMark):
 		hint = "a host template needs quotes"
 	}
 	if discreet { // the parser's cause can quote the line too

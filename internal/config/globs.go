@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,22 +10,9 @@ import (
 	"kproxy/proxy"
 )
 
-// topicGlob has the characters of a topic's name, and wildcards.
-var topicGlob = regexp.MustCompile(`^([\w.*?-]|\[\^?[\w.-]+\])+$`)
+func parseGlob(text string) (string, error) { return text, rules.CheckGlob(text) }
 
-func parseGlob(text string) (string, error) {
-	if rules.CheckGlob(text) != nil {
-		return "", fmt.Errorf("%q is a malformed pattern; patterns have *, ? and [a-z]", text)
-	}
-	return text, nil
-}
-
-func parseTopicGlob(text string) (string, error) {
-	if !topicGlob.MatchString(text) {
-		return "", fmt.Errorf("%q can match no topic; patterns have *, ? and [a-z], and are not regular expressions", text)
-	}
-	return parseGlob(text)
-}
+func parseTopicGlob(text string) (string, error) { return text, rules.CheckTopicGlob(text) }
 
 // warnUnreachable reports each section that an earlier rule always takes first.
 func warnUnreachable(r *report, list []proxy.Rule, lines []int) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"kproxy/internal/address"
 	"kproxy/internal/credentials"
 	"kproxy/proxy"
 )
@@ -36,30 +37,32 @@ const (
 func (c *Config) keys() []key {
 	routing, limits, s := &c.Proxy.Routing, &c.Proxy.Limits, &c.security
 	return []key{
-		{"upstream.bootstrap", atStart, list(&c.Proxy.Bootstrap, parseBrokerAddress)},
+		{"upstream.bootstrap", atStart, list(&c.Proxy.Bootstrap, address.ParseBroker)},
+		{"upstream.cluster_id", atStart, optional(scalar(&c.Proxy.ClusterID, parseClusterID))},
 		{"upstream.brokers", atStart, brokerMap(&c.Proxy.Brokers)},
 		{"upstream.tls.enabled", atStart, scalar(&s.upstreamEnabled, booleans.parse)},
 		{"upstream.tls.ca_file", onReload, file(&s.upstream.CAFile)},
 		{"upstream.tls.cert_file", onReload, file(&s.upstream.CertFile)},
 		{"upstream.tls.key_file", onReload, file(&s.upstream.KeyFile)},
-		{"upstream.tls.server_name", onReload, optional(scalar(&s.upstream.ServerName, parseServerName))},
+		{"upstream.tls.server_name", onReload, optional(scalar(&s.upstream.ServerName, address.ParseServerName))},
 		{"upstream.tls.identities", onReload, identityList(&s.upstream.Identities)},
 		{"upstream.sasl.mechanism", atStart, optional(scalar(&s.sasl.Mechanism, parseMechanism))},
 		{"upstream.sasl.username", atStart, optional(scalar(&s.sasl.Username, parseText))},
 		{"upstream.sasl.password_file", onReload, file(&s.sasl.PasswordFile)},
 		{"upstream.shared_identity", onReload, scalar(&s.shared, booleans.parse)}, // only a consent
-		{"listen.address", atStart, scalar(&c.Proxy.Listen, parseBindAddress)},
+		{"listen.address", atStart, scalar(&c.Proxy.Listen, address.ParseBind)},
 		{"listen.tls.enabled", atStart, scalar(&s.listenEnabled, booleans.parse)},
 		{"listen.tls.cert_file", onReload, file(&s.listen.CertFile)},
 		{"listen.tls.key_file", onReload, file(&s.listen.KeyFile)},
 		{"listen.tls.client_ca_file", onReload, file(&s.listen.ClientCAFile)},
 		{"routing.mode", atStart, scalar(&routing.Mode, modes.parse)},
-		{"routing.advertised_host", atStart, scalar(&routing.AdvertisedHost, parseAdvertisedHost)},
-		{"routing.advertised_port", atStart, scalar(&routing.AdvertisedPort, integer(1, maxPort))},
-		{"routing.first_port", atStart, scalar(&routing.FirstPort, integer(1, maxPort))},
+		{"routing.advertised_host", atStart, scalar(&routing.AdvertisedHost, address.ParseAdvertisedHost)},
+		{"routing.advertised_port", atStart, scalar(&routing.AdvertisedPort, parsePort)},
+		{"routing.first_port", atStart, scalar(&routing.FirstPort, parsePort)},
 		{"routing.first_node_id", atStart, scalar(&routing.FirstNodeID, parseNodeID)},
-		{"routing.host_template", atStart, optional(scalar(&routing.HostTemplate, parseHostTemplate))},
-		{"admin.address", atStart, scalar(&c.AdminAddress, parseBindAddress)},
+		{"routing.node_ports", atStart, nodePortMap(&routing.NodePorts)},
+		{"routing.host_template", atStart, optional(scalar(&routing.HostTemplate, address.ParseHostTemplate))},
+		{"admin.address", atStart, scalar(&c.AdminAddress, address.ParseBind)},
 		{"admin.pprof", atStart, scalar(&c.Pprof, booleans.parse)},
 		{"rewrite.enabled", onReload, scalar(&c.Proxy.RequiredOnly, parseNegatedBool)},
 		{"rewrite.translate", onReload, scalar(&c.Proxy.AlwaysTranslate, translateModes.parse)},
@@ -83,7 +86,7 @@ func (c *Config) keys() []key {
 
 // keys lists the settings of a rule, each bound to its field of r.
 func (r *rule) keys() []key {
-	level := integer(math.MinInt32, math.MaxInt32) // the codec decides the range
+	level := integer(proxy.AutoLevel+1, math.MaxInt32) // the codec decides the range
 	return []key{
 		{"rules[].topics", onReload, list(&r.topics, parseTopicGlob)},
 		{"rules[].client_ids", onReload, verbatimList(&r.clientIDs, parseGlob)},

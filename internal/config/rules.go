@@ -1,13 +1,12 @@
 package config
 
 import (
-	"fmt"
-	"slices"
 	"time"
 
 	"gopkg.in/yaml.v3"
 
 	"kproxy/codec"
+	"kproxy/internal/rules"
 	"kproxy/proxy"
 	"kproxy/rewrite"
 )
@@ -82,15 +81,21 @@ func decodeRule(report *report, n *yaml.Node) proxy.Rule {
 	}
 	if d.given("rules[].fetch") {
 		decoded.Fetch = &proxy.FetchRule{Target: r.fetch.resolve(d, "rules[].fetch"), Accept: r.accept, MinBytes: r.minBytes, MaxWait: r.maxWait}
-		r.checkAccept(d)
-		r.checkGathering(d)
 		if t := decoded.Fetch; t.Recompress && t.Codec == codec.LZ4 && t.Format == rewrite.V0 {
 			d.warn("rules[].fetch.codec", "clients disagree on lz4 in format v0, so they will get the stand-in codec, gzip")
 		}
 	}
-	// After another error, the section is probably there and misspelt.
-	if decoded.Produce == nil && decoded.Fetch == nil && len(report.errors) == before {
-		d.errorAt(n.Line, "this rule does nothing; give it a produce or a fetch section")
+	for _, fault := range rules.Check(decoded) {
+		var paths []string
+		for _, key := range fault.Keys {
+			paths = append(paths, join(rulePath, key))
+		}
+		switch {
+		case len(paths) > 0 && d.sound(paths...):
+			d.errorAt(d.lines[paths[0]], d.name(paths[0])+": "+fault.Message)
+		case len(paths) == 0 && len(report.errors) == before: // after another error, a section is probably misspelt
+			d.errorAt(n.Line, fault.Message)
+		}
 	}
 	refuseEmpty(d, "rules[].topics", r.topics)
 	refuseEmpty(d, "rules[].client_ids", r.clientIDs)
@@ -103,51 +108,17 @@ func refuseEmpty(d *decoder, path string, patterns []string) {
 	}
 }
 
-// resolve checks a section's keys against each other and returns what they ask for.
+// resolve returns what a section's keys ask for.
 func (t target) resolve(d *decoder, section string) rewrite.Target {
-	codecPath, levelPath, formatPath := join(section, "codec"), join(section, "level"), join(section, "format")
-	hasLevel := d.given(levelPath) && d.sound(codecPath, levelPath)
-	if t.codec == nil {
-		if hasLevel {
-			d.fail(levelPath, fmt.Sprintf("level %d needs a codec beside it, since each codec has its own scale", t.level))
-		}
-		return rewrite.Target{Format: t.format, Merge: t.merge}
+	resolved := rewrite.Target{Level: t.level, Format: t.format, Merge: t.merge}
+	if t.codec != nil {
+		resolved.Recompress, resolved.Codec = true, *t.codec
 	}
 	if t.codec == autoCodec {
-		if t.level = proxy.AutoLevel; hasLevel {
-			d.fail(levelPath, "codec auto picks its own level; remove this, or name codec zstd")
+		resolved.Level = proxy.AutoLevel
+		if path := join(section, "level"); d.given(path) && d.sound(path) {
+			d.fail(path, "codec auto picks its own level; remove this, or name codec zstd")
 		}
-	} else if err := t.codec.CheckLevel(t.level); hasLevel && err != nil {
-		d.fail(levelPath, err.Error())
 	}
-	if *t.codec == codec.Zstd && (t.format == rewrite.V0 || t.format == rewrite.V1) {
-		d.fail(formatPath, fmt.Sprintf("%s cannot hold zstd; use format v2 or another codec", t.format))
-	}
-	return rewrite.Target{Recompress: true, Codec: *t.codec, Level: t.level, Format: t.format, Merge: t.merge}
-}
-
-func (r *rule) checkGathering(d *decoder) {
-	const minBytes, maxWait = "rules[].fetch.min_bytes", "rules[].fetch.max_wait"
-	switch {
-	case d.given(minBytes) && !d.given(maxWait):
-		d.fail(minBytes, "needs max_wait beside it, which bounds the delay")
-	case d.given(maxWait) && !d.given(minBytes):
-		d.fail(maxWait, "needs min_bytes beside it, which says what to wait for")
-	case d.given(minBytes) && d.given("rules[].topics"):
-		d.fail(minBytes, "covers a whole request, so it cannot be in a rule that names topics; choose consumers by client_ids")
-	}
-}
-
-func (r *rule) checkAccept(d *decoder) {
-	c := r.fetch.codec
-	if c == nil || *c == codec.None || r.accept == nil || !d.sound("rules[].fetch.accept") {
-		return
-	}
-	switch {
-	case slices.Contains(r.accept, *c):
-	case c == autoCodec:
-		d.fail("rules[].fetch.codec", `"auto" writes zstd, which is not in this rule's accept list; add it there or choose a codec from it`)
-	default:
-		d.fail("rules[].fetch.codec", fmt.Sprintf("%q is not in this rule's accept list; add it there or choose a codec from it", *c))
-	}
+	return resolved
 }

@@ -6,6 +6,7 @@ import (
 
 	"gopkg.in/yaml.v3"
 
+	"kproxy/internal/address"
 	"kproxy/internal/credentials"
 	"kproxy/proxy"
 )
@@ -119,7 +120,7 @@ func (c *Config) checkSecurity(d *decoder) {
 		c.checkSharing(d)
 	}
 	if s.sasl.Mechanism == credentials.Plain && !s.upstreamEnabled {
-		if i := slices.IndexFunc(c.dialled(), isRemote); i >= 0 {
+		if i := slices.IndexFunc(c.dialled(), address.IsRemote); i >= 0 {
 			d.warn(mechanismKey, fmt.Sprintf("PLAIN sends the password to %s in the clear; enable upstream.tls, or use SCRAM", c.dialled()[i]))
 		}
 	}
@@ -177,7 +178,7 @@ func (c *Config) checkSharing(d *decoder) {
 	case len(shared) == 0 || !d.sound(sharedKey):
 	case !c.security.shared:
 		d.fail(shared[0], "brokers would take every client for this one principal, with all its rights; if you mean that, set "+sharedKey+" to true")
-	case isRemote(c.Proxy.Listen) && !c.verifiesClients():
+	case address.IsRemote(c.Proxy.Listen) && !c.verifiesClients():
 		d.warn(sharedKey, fmt.Sprintf("anyone who reaches %s acts as this principal; listen on loopback, or set %s", c.Proxy.Listen, clientCAKey))
 	}
 }

@@ -3,6 +3,8 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"kproxy/codec"
@@ -16,12 +18,20 @@ func (c *Config) Summary() string {
 	var b strings.Builder
 	line := func(label, text string) { fmt.Fprintf(&b, "  %-9s %s\n", label, text) }
 	line("upstream", strings.Join(c.Proxy.Bootstrap, ", "))
+	if c.Proxy.ClusterID != "" {
+		line("cluster", c.Proxy.ClusterID)
+	}
 	for _, id := range c.nodeIDs() {
 		line(fmt.Sprint("broker ", id), c.Proxy.Brokers[id])
 	}
 	line("listen", fmt.Sprintf("%s, routing mode %s", c.Proxy.Listen, c.Proxy.Routing.Mode))
 	if c.Proxy.Routing.Mode == proxy.SNI {
 		line("names", c.Proxy.Routing.HostTemplate)
+	}
+	if c.Proxy.Routing.Mode == proxy.Ports {
+		for _, id := range slices.Sorted(maps.Keys(c.Proxy.Routing.NodePorts)) {
+			line("port", c.describeNodePort(id))
+		}
 	}
 	line("tls", c.describeTLS())
 	line("principal", describePrincipal(c.Proxy.Security))

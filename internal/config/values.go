@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"kproxy/internal/valid"
 )
 
 // An enum is a closed set of values, in any case.
@@ -67,18 +69,32 @@ func parseQuantity(text string) (number float64, unit string, ok bool) {
 var groupedDigits = regexp.MustCompile(`^\d{1,3}([.,]\d{3})+$`)
 
 func integer[T int | int32](least, most T) parser[T] {
+	return checkedInteger[T](func(n float64) error { return valid.Within(n, int64(least), int64(most)) })
+}
+
+func checkedInteger[T int | int32](check func(float64) error) parser[T] {
 	return func(text string) (T, error) {
 		number, unit, ok := parseQuantity(text)
-		switch {
-		case !ok || unit != "" || number != math.Trunc(number) || groupedDigits.MatchString(text):
+		if !ok || unit != "" || number != math.Trunc(number) || groupedDigits.MatchString(text) {
 			return 0, fmt.Errorf("%q is not a whole number in plain digits", text)
-		case number < float64(least):
-			return 0, fmt.Errorf("%q is too small; the least is %d", text, least)
-		case number > float64(most):
-			return 0, fmt.Errorf("%q is too large; the most is %d", text, most)
 		}
-		return T(number), nil
+		return T(number), about(text, check(number))
 	}
+}
+
+var (
+	parsePort   = checkedInteger[int](valid.Port)
+	parseNodeID = checkedInteger[int32](valid.NodeID)
+)
+
+func parseClusterID(text string) (string, error) { return text, about(text, valid.ClusterID(text)) }
+
+// about puts a value before what package valid says of it.
+func about(text string, err error) error {
+	if err != nil {
+		return fmt.Errorf("%q %w", text, err)
+	}
+	return nil
 }
 
 // parseCores also takes Kubernetes' thousandths, as in 500m.
@@ -87,12 +103,10 @@ func parseCores(text string) (float64, error) {
 	switch {
 	case !ok || unit != "" && unit != "m":
 		return 0, fmt.Errorf("%q is not a number of cores; write it as 2, 0.5 or 500m", text)
-	case number < 0:
-		return 0, fmt.Errorf("%q is negative", text)
 	case unit == "m":
-		return number / 1000, nil
+		number /= 1000
 	}
-	return number, nil
+	return number, about(text, valid.Cores(number))
 }
 
 // sizeUnits are keyed without their final b.
@@ -112,12 +126,10 @@ func size[T int | int64](most T) parser[T] {
 			return 0, fmt.Errorf("%q is not a size; write it as 512MiB, 1.5GB or 1048576", text)
 		case scale == 1 && number != bytes:
 			return 0, fmt.Errorf("%q is not a whole number of bytes; is its unit missing?", text)
-		case bytes < 1:
-			return 0, fmt.Errorf("%q is too small; a limit must be above zero", text)
 		case bytes > float64(most):
 			return 0, fmt.Errorf("%q is too large; the most is %d bytes", text, most)
 		}
-		return T(bytes), nil
+		return T(bytes), about(text, valid.Limit(bytes))
 	}
 }
 
@@ -146,8 +158,8 @@ func parseDuration(text string) (time.Duration, error) {
 
 func parsePositiveDuration(text string) (time.Duration, error) {
 	d, err := parseDuration(text)
-	if err == nil && d == 0 {
-		return 0, fmt.Errorf("%q is too small; a limit must be above zero", text)
+	if err != nil {
+		return 0, err
 	}
-	return d, err
+	return d, about(text, valid.Limit(float64(d)))
 }

@@ -6,6 +6,10 @@ package credentials
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
+
+	"kproxy/internal/address"
 )
 
 // Options name the files. A nil section is switched off.
@@ -84,11 +88,44 @@ func (o Options) access() access {
 	return a
 }
 
+// clone returns options that share no memory with o.
+func (o Options) clone() Options {
+	if o.Listen != nil {
+		o.Listen = new(*o.Listen)
+	}
+	if o.Upstream != nil {
+		o.Upstream = new(*o.Upstream)
+		o.Upstream.Identities = slices.Clone(o.Upstream.Identities)
+	}
+	if o.SASL != nil {
+		o.SASL = new(*o.SASL)
+	}
+	return o
+}
+
+func (u *UpstreamTLS) check() error {
+	switch {
+	case u == nil:
+	case u.KeyFile != "" && u.CertFile == "":
+		return errors.New("an upstream key needs its certificate")
+	case u.ServerName != "":
+		// Go's TLS also takes a certificate's own wildcard, and an address in brackets.
+		_, err := address.ParseServerName(strings.Trim(u.ServerName, "*.[]"))
+		return err
+	}
+	return nil
+}
+
 func (o Options) check() error {
+	if err := o.Upstream.check(); err != nil {
+		return err
+	}
 	if s := o.SASL; s != nil && s.Mechanism != Plain && s.Mechanism != ScramSHA256 && s.Mechanism != ScramSHA512 {
 		return fmt.Errorf("kproxy cannot log in with the SASL mechanism %q", s.Mechanism)
 	}
 	switch {
+	case o.SASL != nil && o.SASL.Username == "":
+		return errors.New("a SASL login needs a user name")
 	case !HasIdentities(o):
 		return nil
 	case o.Listen == nil || o.Listen.ClientCAFile == "":

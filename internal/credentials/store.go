@@ -36,7 +36,9 @@ type snapshot struct {
 }
 
 // Load reads every file. Its error has a line for each that cannot be used.
+// The Store keeps a copy of o.
 func Load(o Options) (*Store, error) {
+	o = o.clone()
 	if err := o.check(); err != nil {
 		return nil, err
 	}

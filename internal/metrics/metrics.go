@@ -5,6 +5,7 @@ package metrics
 import (
 	"net/netip"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,6 +39,7 @@ type Metrics struct {
 	connectionsLimit                    prometheus.Gauge
 	badConfig, badCredentials           atomic.Bool
 	certificates                        *certificateCollector
+	routes                              *routeCollector
 	estimateBytes, estimateCPU          *prometheus.CounterVec
 	auto                                atomic.Pointer[func() (level, resting int)]
 	clientWriteWait                     prometheus.Counter
@@ -98,10 +100,11 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		connectionsLimit: f.NewGauge(prometheus.GaugeOpts{Name: "connections_limit", Help: "The most client connections at once."}),
 		rewriteEnabled:   f.NewGauge(prometheus.GaugeOpts{Name: "rewrite_enabled", Help: "1 if optional rewrites are on."}),
 		certificates:     &certificateCollector{},
+		routes:           &routeCollector{},
 		clientWriteWait: f.NewCounter(prometheus.CounterOpts{
 			Name: "client_write_wait_seconds_total", Help: "Time spent writing to clients, which grows when they read slowly.",
 		}),
-		zones:     o.Zones,
+		zones:     map[string][]netip.Prefix{},
 		maxTopics: o.MaxTopics,
 		topics:    map[string]bool{},
 	}
@@ -109,11 +112,12 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 	f.NewGaugeFunc(prometheus.GaugeOpts{Name: "config_reload_success", Help: "0 while the configuration, or a certificate or password file, cannot be loaded."},
 		func() float64 { return flag(!m.badConfig.Load() && !m.badCredentials.Load()) })
 	m.zone(other) // rates need a series from before its first bytes
-	for name := range o.Zones {
+	for name, networks := range o.Zones {
+		m.zones[name] = slices.Clone(networks)
 		m.zone(name)
 	}
 	if reg != nil {
-		reg.MustRegister(m.certificates)
+		reg.MustRegister(m.certificates, m.routes)
 	}
 	m.WatchMemory(func() Memory { return Memory{} })
 	memory := func() Memory { return (*m.memory.Load())() }

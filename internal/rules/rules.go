@@ -40,6 +40,23 @@ const AutoLevel = math.MinInt32
 // List is an ordered set of rules.
 type List []Rule
 
+// Clone returns rules that share no memory with l. An Accept that is empty stays apart from a nil one.
+func (l List) Clone() List {
+	clone := slices.Clone(l)
+	for i := range clone {
+		r := &clone[i]
+		r.Topics, r.ClientIDs = slices.Clone(r.Topics), slices.Clone(r.ClientIDs)
+		if r.Produce != nil {
+			r.Produce = new(*r.Produce)
+		}
+		if r.Fetch != nil {
+			r.Fetch = new(*r.Fetch)
+			r.Fetch.Accept = slices.Clone(r.Fetch.Accept)
+		}
+	}
+	return clone
+}
+
 // ForClient returns the rules that can apply to a client.
 func (l List) ForClient(id string) List {
 	return slices.DeleteFunc(slices.Clone(l), func(r Rule) bool { return !matchAny(r.ClientIDs, id) })
@@ -144,12 +161,6 @@ func (l List) acceptedByAll() []codec.Codec {
 		}
 	}
 	return common
-}
-
-// CheckGlob reports a malformed pattern. Patterns have *, ? and [...].
-func CheckGlob(pattern string) error {
-	_, err := path.Match(hideSlashes(pattern), "")
-	return err
 }
 
 func matchAny(patterns []string, name string) bool {

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -18,12 +19,27 @@ const (
 type brokerRow struct {
 	NodeID                    int32
 	Address, Advertised, Seen string
+	Unroutable                bool
 }
 
 func brokers(all []proxy.Broker, now time.Time) list[brokerRow] {
 	return cut(all, maxBrokers, func(b proxy.Broker) brokerRow {
-		return brokerRow{b.NodeID, visible(b.Address, maxAddress), visible(b.Advertised, maxAddress), ago(now.Sub(b.LastSeen))}
+		return brokerRow{b.NodeID, visible(b.Address, maxAddress), visible(b.Advertised, maxAddress), ago(now.Sub(b.LastSeen)), b.Fault != ""}
 	})
+}
+
+// unroutable has a notice for each of the first brokers that have no address.
+func unroutable(all []proxy.Broker) []notice {
+	const most, maxFault = 3, 400
+	faulty := slices.DeleteFunc(slices.Clone(all), func(b proxy.Broker) bool { return b.Fault == "" })
+	notices := cut(faulty, most, func(b proxy.Broker) notice {
+		return notice{fmt.Sprintf("Broker %d has no address.", b.NodeID),
+			"Clients are told that it is offline, and cannot use the partitions that it leads. Cause: " + visible(b.Fault, maxFault) + "."}
+	})
+	if notices.More > 0 {
+		return append(notices.Rows, notice{"More brokers have no address.", fmt.Sprintf("The log names the other %d.", notices.More)})
+	}
+	return notices.Rows
 }
 
 // oldClients are those that would break on Kafka 4.

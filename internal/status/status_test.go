@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -149,6 +150,18 @@ func TestNotices(t *testing.T) {
 	if strings.Contains(r.text(), "Trouble with a broker") {
 		t.Error("the notice outlasts its minute")
 	}
+}
+
+func TestABrokerWithNoAddressIsNamedUntilItLeaves(t *testing.T) {
+	r := newRig(t)
+	r.brokers = []proxy.Broker{{NodeID: 70001, Address: "kafka-7:9092", Fault: "its port is <busy>"}}
+	r.want("Broker 70001 has no address.", "Cause: its port is <busy>.", "70001 kafka-7:9092 no route")
+	r.brokers[0].Fault = ""
+	if r.want("70001 kafka-7:9092 no route; it has left"); strings.Contains(r.text(), "has no address") {
+		t.Error("the notice outlasts the broker")
+	}
+	r.brokers = slices.Repeat([]proxy.Broker{{Fault: "busy"}}, 10)
+	r.want("The log names the other 7.")
 }
 
 func TestNamesStayText(t *testing.T) {

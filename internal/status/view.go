@@ -55,6 +55,7 @@ func (p *Page) view(now time.Time) view {
 	for _, series := range m[batchBytes] {
 		total.add(series)
 	}
+	known := o.Brokers()
 	v := view{
 		Version: o.Version, Listen: o.Listen, Upstream: strings.Join(o.Upstream, ", "), Mode: o.Mode,
 		Uptime: duration(now.Sub(p.started)), Now: now.UTC().Format(time.DateTime) + " UTC",
@@ -67,7 +68,7 @@ func (p *Page) view(now time.Time) view {
 
 		Rewriting: m.sum("kproxy_rewrite_enabled") == 1,
 		Rules:     cut(*p.rules.Load(), maxRules, func(rule string) string { return visible(rule, maxRuleText) }),
-		Brokers:   brokers(o.Brokers(), now),
+		Brokers:   brokers(known, now),
 		Clients:   newOldClients(o.Clients(), now),
 	}
 
@@ -78,6 +79,7 @@ func (p *Page) view(now time.Time) view {
 	}
 	failed := m.sum("kproxy_rewrite_errors_total")
 	warn(!o.Ready(), "Shutting down.", "kproxy is finishing the requests that it has.")
+	v.Notices = append(v.Notices, unroutable(known)...)
 	warn(len(lastMinute) > 0 && m.sum(upstreamErrors) > lastMinute[0].brokerFaults,
 		"Trouble with a broker.", "One could not be reached, or broke off, in the last minute. The log says which.")
 	// The cause stays in the log, since it may quote the file.

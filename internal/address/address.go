@@ -1,4 +1,6 @@
-package config
+// Package address reads and compares the addresses in a configuration, alike for
+// the YAML file and for the Go API, and says which port is which broker's.
+package address
 
 import (
 	"errors"
@@ -11,7 +13,8 @@ import (
 	"strings"
 )
 
-const maxPort = 65535
+// MaxPort is the last TCP port.
+const MaxPort = 65535
 
 var (
 	hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
@@ -19,13 +22,13 @@ var (
 	numeric = regexp.MustCompile(`^[\d.]+$`)
 )
 
-// parseBrokerAddress reads an address that kproxy dials.
-func parseBrokerAddress(text string) (string, error) {
+// ParseBroker reads an address that kproxy dials.
+func ParseBroker(text string) (string, error) {
 	address, err := parseAddress(text, "9092")
 	if err != nil {
 		return "", err
 	}
-	switch host, port := hostPort(address); {
+	switch host, port := Split(address); {
 	case host == "":
 		return "", fmt.Errorf("%q has no host; did you mean %q?", text, "127.0.0.1"+address)
 	case port == 0:
@@ -34,9 +37,9 @@ func parseBrokerAddress(text string) (string, error) {
 	return address, nil
 }
 
-// parseBindAddress reads an address that kproxy listens on. No host means
+// ParseBind reads an address that kproxy listens on. No host means
 // every interface, and port 0 a free one.
-func parseBindAddress(text string) (string, error) { return parseAddress(text, "PORT") }
+func ParseBind(text string) (string, error) { return parseAddress(text, "PORT") }
 
 func parseAddress(text, usualPort string) (string, error) {
 	if strings.Contains(text, "@") {
@@ -65,14 +68,15 @@ func parseAddress(text, usualPort string) (string, error) {
 		return "", fmt.Errorf("%q does not start with a host name or an IP address", text)
 	}
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-		return "", fmt.Errorf("%q does not end in a port, a number up to %d", text, maxPort)
+		return "", fmt.Errorf("%q does not end in a port, a number up to %d", text, MaxPort)
 	}
 	return net.JoinHostPort(host, port), nil
 }
 
-func parseAdvertisedHost(text string) (string, error) {
+// ParseAdvertisedHost reads the host that clients are sent to.
+func ParseAdvertisedHost(text string) (string, error) {
 	host := strings.Trim(text, "[]")
-	if isWildcard(host) {
+	if IsWildcard(host) {
 		return "", fmt.Errorf("%q cannot be dialled; give the name or address by which clients reach kproxy", text)
 	}
 	if isHost(host) {
@@ -90,20 +94,22 @@ func parseAdvertisedHost(text string) (string, error) {
 	return "", fmt.Errorf("%q is not a host name or an IP address", text)
 }
 
-func parseServerName(text string) (string, error) {
+// ParseServerName reads a name that certificates must hold.
+func ParseServerName(text string) (string, error) {
 	if !isHost(text) {
 		return "", fmt.Errorf("%q is not a host name or an IP address; give one that the brokers' certificates hold, with no port", text)
 	}
 	return text, nil
 }
 
-// idMark stands for the node id in a host template.
-const idMark = "{id}"
+// IDMark stands for the node id in a host template.
+const IDMark = "{id}"
 
-func parseHostTemplate(text string) (string, error) {
-	switch host := strings.Replace(text, idMark, "1", 1); {
-	case strings.Count(text, idMark) != 1:
-		return "", fmt.Errorf("%q must have %s exactly once, as in b%[2]s.kafka.example.com", text, idMark)
+// ParseHostTemplate reads a host name with IDMark in it.
+func ParseHostTemplate(text string) (string, error) {
+	switch host := strings.Replace(text, IDMark, "1", 1); {
+	case strings.Count(text, IDMark) != 1:
+		return "", fmt.Errorf("%q must have %s exactly once, as in b%[2]s.kafka.example.com", text, IDMark)
 	case numeric.MatchString(host) || net.ParseIP(host) != nil:
 		return "", fmt.Errorf("%q gives an IP address, and TLS tells kproxy only of a host name", text)
 	case !isHost(host) || slices.Contains(strings.Split(host, "."), ""):
@@ -112,8 +118,8 @@ func parseHostTemplate(text string) (string, error) {
 	return text, nil
 }
 
-// hostPort splits an address that parseAddress has passed.
-func hostPort(address string) (string, int) {
+// Split splits an address that parseAddress has passed.
+func Split(address string) (string, int) {
 	host, digits, _ := net.SplitHostPort(address)
 	port, _ := strconv.Atoi(digits)
 	return host, port
@@ -124,36 +130,39 @@ func isHost(host string) bool {
 	return err == nil || hostName.MatchString(host) && !numeric.MatchString(host)
 }
 
-func isWildcard(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
+// IsWildcard reports whether a host stands for every interface.
+func IsWildcard(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
 
-func isLoopback(host string) bool {
+// IsLoopback reports whether a host is surely this machine.
+func IsLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
-func isRemote(address string) bool {
-	host, _ := hostPort(address)
-	return !isLoopback(host)
+// IsRemote reports whether an address may be off this machine.
+func IsRemote(address string) bool {
+	host, _ := Split(address)
+	return !IsLoopback(host)
 }
 
-// reaches reports whether dialling one address surely leads to a listener on
+// Reaches reports whether dialling one address surely leads to a listener on
 // the other. It resolves no name, so that a file checks alike on every machine.
-func reaches(dialled, bound string) bool {
+func Reaches(dialled, bound string) bool {
 	canonical := func(host string) string {
 		if host = strings.ToLower(host); host == "localhost" {
 			return "127.0.0.1"
 		}
 		return host
 	}
-	dialledHost, dialledPort := hostPort(dialled)
-	boundHost, boundPort := hostPort(bound)
-	local := isLoopback(dialledHost) || isWildcard(dialledHost)
+	dialledHost, dialledPort := Split(dialled)
+	boundHost, boundPort := Split(bound)
+	local := IsLoopback(dialledHost) || IsWildcard(dialledHost)
 	return boundPort != 0 && dialledPort == boundPort &&
-		(canonical(dialledHost) == canonical(boundHost) || local && isWildcard(boundHost))
+		(canonical(dialledHost) == canonical(boundHost) || local && IsWildcard(boundHost))
 }
 
-// collide reports whether two listeners would need the same socket.
-func collide(a, b string) bool {
-	hostA, portA := hostPort(a)
-	hostB, portB := hostPort(b)
-	return reaches(a, b) || portA != 0 && portA == portB && (isWildcard(hostA) || isWildcard(hostB))
+// Collide reports whether two listeners would need the same socket.
+func Collide(a, b string) bool {
+	hostA, portA := Split(a)
+	hostB, portB := Split(b)
+	return Reaches(a, b) || portA != 0 && portA == portB && (IsWildcard(hostA) || IsWildcard(hostB))
 }
