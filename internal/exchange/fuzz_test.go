@@ -120,6 +120,8 @@ func (s *script) BrokerVersions() (compat.Versions, error) { return s.versions, 
 func (s *script) LearnVersions(compat.Versions)            {}
 
 func (s *script) Advertise(int32, string, int32) (string, int32, error) { return "proxy", 1, nil }
+func (s *script) Unroutable(int32) bool                                 { return false }
+func (s *script) Listed([]kmsg.MetadataResponseBroker)                  {}
 
 func addSeeds(f *testing.F, setups int) {
 	add := func(req kmsg.Request, resp kmsg.Response, upstream int16) {

@@ -72,7 +72,12 @@ type Relay interface {
 
 // Router maps a broker's address to the one that clients must use.
 type Router interface {
+	// Advertise fails for a broker that cannot be given an address.
 	Advertise(node int32, host string, port int32) (string, int32, error)
+	// Unroutable reports whether that is how things stand for a broker.
+	Unroutable(node int32) bool
+	// Listed is told of all the brokers that the cluster has now.
+	Listed(brokers []kmsg.MetadataResponseBroker)
 }
 
 var (

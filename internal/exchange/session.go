@@ -64,6 +64,8 @@ type Session struct {
 
 	// versions is set by whichever goroutine learns them first.
 	versions atomic.Pointer[brokerVersions]
+	// unroutableReplica is the last that this consumer was told to read from.
+	unroutableReplica atomic.Pointer[int32]
 
 	// These belong to the request goroutine.
 	client clients.Identity
