@@ -20,17 +20,33 @@ func (x *exchange) editAddresses(frame Frame) (Frame, error) {
 }
 
 // reroute replaces every broker address in resp, so that no client goes round
-// kproxy. It reports whether that changed anything.
-func (x *exchange) reroute(resp kmsg.Response) (changed bool, err error) {
+// kproxy, and hides the brokers that have none. It reports whether that changed anything.
+func (x *exchange) reroute(resp kmsg.Response) (changed bool, _ error) {
+	var hidden nodeSet
+	var cause error
 	eachAddress(resp, func(node int32, host *string, port *int32) {
-		if err != nil || node < 0 || *port < 0 || *host == "" {
+		if node < 0 || *port < 0 || *host == "" {
 			return // an error entry names no broker
 		}
-		was, wasPort := *host, *port
-		*host, *port, err = x.Router.Advertise(node, was, wasPort)
-		changed = changed || *host != was || *port != wasPort
+		ownHost, ownPort, err := x.Router.Advertise(node, *host, *port)
+		if err != nil {
+			hidden, cause = append(hidden, node), err
+		}
+		changed = changed || *host != ownHost || *port != ownPort
+		*host, *port = ownHost, ownPort
 	})
-	return changed, err
+	switch r := resp.(type) {
+	case *kmsg.MetadataResponse:
+		if x.Router.Listed(r.Brokers); len(hidden) > 0 && len(hidden) == len(r.Brokers) {
+			return false, cause // nothing works, and a client would not say so of an empty list
+		}
+	case *kmsg.FetchResponse:
+		changed = x.dropUnroutableReplicas(r) || changed
+	}
+	if len(hidden) > 0 {
+		hidden.hide(resp)
+	}
+	return changed, nil
 }
 
 // eachAddress visits the broker addresses of a reply. Controllers' addresses

@@ -1,0 +1,148 @@
+package exchange
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// noNode is Kafka's id for no broker, and also its port and its leader epoch.
+const noNode = -1
+
+// nodeSet is the few brokers of a reply that cannot be given an address.
+type nodeSet []int32
+
+func (s nodeSet) has(node int32) bool { return slices.Contains(s, node) }
+
+// hide makes resp what Kafka would send if those brokers were offline. Clients
+// then use the others, and retry the rest.
+func (s nodeSet) hide(resp kmsg.Response) {
+	switch r := resp.(type) {
+	case *kmsg.MetadataResponse:
+		s.hideInMetadata(r)
+	case *kmsg.DescribeClusterResponse:
+		r.Brokers = slices.DeleteFunc(r.Brokers, func(b kmsg.DescribeClusterResponseBroker) bool { return s.has(b.NodeID) })
+		if s.has(r.ControllerID) {
+			r.ControllerID = noNode
+			if i := slices.IndexFunc(r.Brokers, func(b kmsg.DescribeClusterResponseBroker) bool { return !b.IsFenced }); i >= 0 {
+				r.ControllerID = r.Brokers[i].NodeID
+			}
+		}
+	case *kmsg.FindCoordinatorResponse:
+		if r.Version < 4 {
+			r.ErrorCode, r.ErrorMessage = kerr.CoordinatorNotAvailable.Code, noAddress(r.NodeID)
+			r.NodeID, r.Host, r.Port = noNode, "", noNode
+		}
+		for i := range r.Coordinators {
+			if c := &r.Coordinators[i]; s.has(c.NodeID) {
+				c.ErrorCode, c.ErrorMessage = kerr.CoordinatorNotAvailable.Code, noAddress(c.NodeID)
+				c.NodeID, c.Host, c.Port = noNode, "", noNode
+			}
+		}
+	default:
+		s.hideInHints(resp)
+	}
+}
+
+func noAddress(node int32) *string {
+	return new(fmt.Sprintf("kproxy has no address for broker %d", node))
+}
+
+func (s nodeSet) hideInMetadata(r *kmsg.MetadataResponse) {
+	r.Brokers = slices.DeleteFunc(r.Brokers, func(b kmsg.MetadataResponseBroker) bool { return s.has(b.NodeID) })
+	// KRaft names any live broker here, since each forwards to the real controller.
+	// Given none, some admin clients give up.
+	if s.has(r.ControllerID) && len(r.Brokers) > 0 {
+		r.ControllerID = r.Brokers[0].NodeID
+	}
+	for _, t := range r.Topics {
+		for i := range t.Partitions {
+			s.hideInPartition(&t.Partitions[i], r.Version)
+		}
+	}
+}
+
+func (s nodeSet) hideInPartition(p *kmsg.MetadataResponseTopicPartition, version int16) {
+	for _, replica := range p.Replicas {
+		if s.has(replica) && !slices.Contains(p.OfflineReplicas, replica) {
+			p.OfflineReplicas = append(p.OfflineReplicas, replica)
+		}
+	}
+	// Clients of v0 look up every replica in the list of brokers, and fail if one is not there.
+	if version == 0 && slices.ContainsFunc(p.Replicas, s.has) {
+		p.Replicas, p.ISR = slices.DeleteFunc(p.Replicas, s.has), slices.DeleteFunc(p.ISR, s.has)
+		if p.ErrorCode == 0 {
+			p.ErrorCode = kerr.ReplicaNotAvailable.Code
+		}
+	}
+	// Not LISTENER_NOT_FOUND, with which sarama would go on choosing the partition for records without a key.
+	if s.has(p.Leader) {
+		p.Leader, p.ErrorCode = noNode, kerr.LeaderNotAvailable.Code
+	}
+}
+
+// hideInHints leaves the error that came with a hint, which sends the client to Metadata.
+func (s nodeSet) hideInHints(resp kmsg.Response) {
+	forget := func(leader, epoch *int32) {
+		if s.has(*leader) {
+			*leader, *epoch = noNode, noNode
+		}
+	}
+	switch r := resp.(type) {
+	case *kmsg.ProduceResponse:
+		r.Brokers = slices.DeleteFunc(r.Brokers, func(b kmsg.ProduceResponseBroker) bool { return s.has(b.NodeID) })
+		for _, t := range r.Topics {
+			for i := range t.Partitions {
+				forget(&t.Partitions[i].CurrentLeader.LeaderID, &t.Partitions[i].CurrentLeader.LeaderEpoch)
+			}
+		}
+	case *kmsg.FetchResponse:
+		r.Brokers = slices.DeleteFunc(r.Brokers, func(b kmsg.FetchResponseBroker) bool { return s.has(b.NodeID) })
+		for _, t := range r.Topics {
+			for i := range t.Partitions {
+				forget(&t.Partitions[i].CurrentLeader.LeaderID, &t.Partitions[i].CurrentLeader.LeaderEpoch)
+			}
+		}
+	case *kmsg.ShareFetchResponse:
+		r.NodeEndpoints = slices.DeleteFunc(r.NodeEndpoints, func(b kmsg.ShareFetchResponseNodeEndpoint) bool { return s.has(b.NodeID) })
+		for _, t := range r.Topics {
+			for i := range t.Partitions {
+				forget(&t.Partitions[i].CurrentLeader.LeaderID, &t.Partitions[i].CurrentLeader.LeaderEpoch)
+			}
+		}
+	case *kmsg.ShareAcknowledgeResponse:
+		r.NodeEndpoints = slices.DeleteFunc(r.NodeEndpoints, func(b kmsg.ShareAcknowledgeResponseNodeEndpoint) bool { return s.has(b.NodeID) })
+		for _, t := range r.Topics {
+			for i := range t.Partitions {
+				forget(&t.Partitions[i].CurrentLeader.LeaderID, &t.Partitions[i].CurrentLeader.LeaderEpoch)
+			}
+		}
+	}
+}
+
+// dropUnroutableReplicas takes back a leader's advice to read from a follower
+// that has no address, and reports whether there was any.
+func (s *Session) dropUnroutableReplicas(r *kmsg.FetchResponse) (dropped bool) {
+	for _, t := range r.Topics {
+		for i := range t.Partitions {
+			if p := &t.Partitions[i]; p.PreferredReadReplica >= 0 && s.Router.Unroutable(p.PreferredReadReplica) {
+				s.unroutableReplica.Store(new(p.PreferredReadReplica))
+				p.PreferredReadReplica, dropped = noNode, true
+			}
+		}
+	}
+	return dropped
+}
+
+// dropRack keeps the leader from repeating that advice, which it sends in place
+// of records. It reports whether it changed the request.
+func (s *Session) dropRack(req *kmsg.FetchRequest) bool {
+	replica := s.unroutableReplica.Load()
+	if replica == nil || req.Rack == "" || !s.Router.Unroutable(*replica) {
+		return false
+	}
+	req.Rack = ""
+	return true
+}
