@@ -49,13 +49,14 @@ func (x *exchange) fetch() error {
 	}
 	x.translated = f.version != req.Version
 	gathers := f.gather()
+	unracked := x.dropRack(req)
 	if f.convertsDown() {
 		in.Lease.Release() // nothing that is sent on aliases it
 		return f.fetchDown()
 	}
 
 	frame := in.Frame
-	if maxBytes := f.upstreamMaxBytes(); x.translated || gathers || maxBytes != req.MaxBytes {
+	if maxBytes := f.upstreamMaxBytes(); x.translated || gathers || unracked || maxBytes != req.MaxBytes {
 		upstream := *req
 		upstream.Version, upstream.MaxBytes = f.version, maxBytes
 		if frame, err = x.encodeRequest(in, 0, &upstream); err != nil {
