@@ -93,10 +93,5 @@ func (r *router) refresh(ctx context.Context) error {
 	if err := conn.Ask(ctx, upstream.OwnClientID, req, resp); err != nil {
 		return err
 	}
-	var errs []error
-	for _, b := range resp.Brokers {
-		_, _, err := r.Advertise(b.NodeID, b.Host, b.Port)
-		errs = append(errs, err)
-	}
-	return errors.Join(errs...)
+	return r.routeAll(resp.Brokers)
 }
