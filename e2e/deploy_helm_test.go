@@ -80,6 +80,23 @@ func TestHelmServicePortsFollowTheBrokers(t *testing.T) {
 	wantEqual(t, "broker", r.config.At("upstream", "brokers", "1000002").String(), "kafka-2.example.com:9096")
 }
 
+func TestHelmGivesABrokerThePortThatIsNamedForIt(t *testing.T) {
+	t.Parallel()
+	r := helmTemplate(t, defaultValues, `
+brokers: [{id: 0, address: "a:1"}, {id: 1, address: "b:1"}, {id: 70001, address: "c:1"}, {id: 2000000, address: "d:1"}]
+config: {routing: {first_node_id: 1, node_ports: {0: 9100, 70001: 9200, "2000000": 9201}}}`)
+	wantEqual(t, "ports", r.ports(t), "9192 9100 9193 9200 9201")
+	wantEqual(t, "kproxy's port", r.config.At("routing", "node_ports", "2000000").String(), "9201")
+}
+
+func TestHelmKeepsAClusterIDAsItWasTyped(t *testing.T) {
+	t.Parallel()
+	for _, id := range []string{`-kU3OEVBNTcwNTJENDM2Qg`, `"0012345678901234567890"`, `"1234567890123456789e10"`} {
+		r := helmTemplate(t, defaultValues, "config: {upstream: {cluster_id: "+id+"}}")
+		wantEqual(t, "id", r.config.At("upstream", "cluster_id").String(), strings.Trim(id, `"`))
+	}
+}
+
 // An API server refuses the policy on a ClusterIP Service.
 func TestHelmSetsTheTrafficPolicyOnlyOnALoadBalancer(t *testing.T) {
 	t.Parallel()
@@ -159,6 +176,8 @@ func TestHelmRestartsPodsOnlyForKeysThatNeedIt(t *testing.T) {
 		{reload, loginValues, `config: {upstream: {sasl: {password_file: login/next}, tls: {ca_file: login/ca.crt}}}`},
 
 		{restart, defaultValues, `config: {upstream: {bootstrap: ["kafka:9092"]}}`},
+		{restart, defaultValues, `config: {upstream: {cluster_id: MkU3OEVBNTcwNTJENDM2Qg}}`},
+		{restart, defaultValues, `config: {routing: {node_ports: {2: 9300}}}`},
 		{restart, defaultValues, `config: {upstream: {tls: {enabled: true}}}`},
 		{restart, defaultValues, `config: {routing: {advertised_host: kproxy.example.com}}`},
 		{restart, defaultValues, `config: {limits: {max_connections: 100}}`},
@@ -202,6 +221,15 @@ func TestHelmNamesTheWrongKey(t *testing.T) {
 		{defaultValues, `brokers: [{id: 1000000, address: "a:1"}]`, "brokers[0].id: would need port 1009193"},
 		{defaultValues, `config: {routing: {first_node_id: 1}}`, "brokers[0].id: is below"},
 		{defaultValues, `config: {routing: {first_port: 9189}}`, "brokers[1].id:"},
+		{defaultValues, `config: {upstream: {cluster_id: 1234567890123456789012}}`, "/config/upstream/cluster_id"},
+		{defaultValues, `config: {upstream: {cluster_id: "old, new"}}`, "/config/upstream/cluster_id"},
+		{defaultValues, `config: {routing: {node_ports: {2: 70001}}}`, "/config/routing/node_ports/2"},
+		{defaultValues, `config: {routing: {node_ports: {two: 9200}}}`, "'two'"},
+		{defaultValues, `config: {routing: {node_ports: {70001: 9200}}}`, "config.routing.node_ports.70001: this id is not in brokers"},
+		{defaultValues, `config: {routing: {node_ports: {2: 9190}}}`, "config.routing.node_ports.2: port 9190"},
+		{defaultValues, `config: {routing: {node_ports: {1: 9200, 2: 9200}}}`, "config.routing.node_ports.2: port 9200 is also"},
+		{defaultValues, `config: {routing: {node_ports: {2: 9194}}}`, "brokers[1].id: would need port 9194, which"},
+		{sniValues, `config: {routing: {node_ports: {2: 9200}}}`, "config.routing.node_ports:"},
 		{defaultValues, `service: {port: 9195}`, "brokers[2].id:"},
 		{defaultValues, `service: {type: LoadBalancer}`, "config.routing.advertised_host:"},
 		{defaultValues, `config: {routing: {mode: sni}}`, "config.routing.host_template:"},

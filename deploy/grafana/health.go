@@ -32,6 +32,7 @@ func health() row {
 			words:       map[string]string{"0": "Failed", "1": "Loaded"},
 			colors:      scale("red", from(1, "green")),
 		},
+	}, {
 		{
 			kind: number, title: "Errors", unit: unitPerSecond,
 			description: "Partitions refused because a required rewrite failed, and failures in talking to a broker, each second.",
@@ -40,6 +41,13 @@ func health() row {
 				{"broker", sum(rate("kproxy_upstream_errors_total"))},
 			},
 			colors: badAboveZero,
+		},
+		{
+			kind: number, title: "Brokers with no address", unit: unitCount,
+			description: "Brokers that some instance cannot give an address, and so reports to clients as offline. The status page names them.",
+			queries:     []query{{"", "sum(max by (job, node) (" + series("kproxy_broker_unroutable") + "))"}},
+			empty:       "No routes",
+			colors:      badAboveZero,
 		},
 		{
 			kind: number, title: "Certificate expires in", unit: unitDays, empty: "No TLS",

@@ -31,7 +31,7 @@ groups:
 
       # Long enough for a broker to restart.
       - alert: KproxyBrokerUnreachable
-        expr: rate(kproxy_upstream_errors_total{reason=~"dial|tls|login|probe"}[3m]) > 0
+        expr: rate(kproxy_upstream_errors_total{reason=~"dial|tls|login|probe|silent"}[3m]) > 0
         for: 8m
         labels:
           severity: page
@@ -39,6 +39,27 @@ groups:
           summary: kproxy cannot reach a broker.
           description: '{{ $labels.instance }} keeps failing to connect to a broker ({{ $labels.reason }}).'
           runbook_url: docs/runbook.md#kproxybrokerunreachable
+
+      # It does not pass by itself, so the wait is only for a port that a stopping process still holds.
+      - alert: KproxyBrokerUnroutable
+        expr: kproxy_broker_unroutable == 1
+        for: 2m
+        labels:
+          severity: page
+        annotations:
+          summary: kproxy has no address for a broker, so clients cannot use its partitions.
+          description: '{{ $labels.instance }} tells its clients that broker {{ $labels.node }} is offline.'
+          runbook_url: docs/runbook.md#kproxybrokerunroutable
+
+      # No `for`, and a long window: such a broker may be met only now and then.
+      - alert: KproxyWrongCluster
+        expr: increase(kproxy_upstream_errors_total{reason="cluster_id"}[15m]) > 0
+        labels:
+          severity: page
+        annotations:
+          summary: kproxy has met a broker of another cluster.
+          description: '{{ $labels.instance }} refuses a broker whose cluster id is not the one that it serves.'
+          runbook_url: docs/runbook.md#kproxywrongcluster
 
       - alert: KproxyMemoryWaits
         expr: rate(kproxy_memory_wait_seconds_total[3m]) > 0.1

@@ -100,6 +100,58 @@ tests:
               description: a keeps failing to connect to a broker (dial).
               runbook_url: docs/runbook.md#kproxybrokerunreachable
 
+  - name: a broker is silent
+    interval: 1m
+    input_series:
+      - {series: 'kproxy_upstream_errors_total{instance="a", reason="silent"}', values: 0+2x20}
+      - {series: 'kproxy_upstream_errors_total{instance="b", reason="silent"}', values: 0 1x20} # one long pause
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: KproxyBrokerUnreachable
+        exp_alerts:
+          - exp_labels: {severity: page, instance: a, reason: silent}
+            exp_annotations:
+              summary: kproxy cannot reach a broker.
+              description: a keeps failing to connect to a broker (silent).
+              runbook_url: docs/runbook.md#kproxybrokerunreachable
+
+  - name: a broker has no address
+    interval: 1m
+    input_series:
+      - {series: 'kproxy_broker_unroutable{instance="a", node="1"}', values: 0x20}
+      - {series: 'kproxy_broker_unroutable{instance="a", node="70001"}', values: 1x9 stale} # then it leaves
+      - {series: 'kproxy_broker_unroutable{instance="b", node="2"}', values: 1 0x20} # its port comes free
+    alert_rule_test:
+      - {eval_time: 1m, alertname: KproxyBrokerUnroutable, exp_alerts: []}
+      - eval_time: 2m
+        alertname: KproxyBrokerUnroutable
+        exp_alerts:
+          - exp_labels: {severity: page, instance: a, node: "70001"}
+            exp_annotations:
+              summary: kproxy has no address for a broker, so clients cannot use its partitions.
+              description: a tells its clients that broker 70001 is offline.
+              runbook_url: docs/runbook.md#kproxybrokerunroutable
+      - {eval_time: 10m, alertname: KproxyBrokerUnroutable, exp_alerts: []}
+
+  - name: a broker is of another cluster
+    interval: 1m
+    input_series:
+      - {series: 'kproxy_upstream_errors_total{instance="a", reason="cluster_id"}', values: 0x2 1x9 2x30} # met twice, ten minutes apart
+      - {series: 'kproxy_upstream_errors_total{instance="b", reason="cluster_id"}', values: 0x40}
+      - {series: 'kproxy_upstream_errors_total{instance="c", reason="dial"}', values: 0+9x40}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: KproxyWrongCluster, exp_alerts: []}
+      - eval_time: 3m
+        alertname: KproxyWrongCluster
+        exp_alerts: &wrongCluster
+          - exp_labels: {severity: page, instance: a, reason: cluster_id}
+            exp_annotations:
+              summary: kproxy has met a broker of another cluster.
+              description: a refuses a broker whose cluster id is not the one that it serves.
+              runbook_url: docs/runbook.md#kproxywrongcluster
+      - {eval_time: 12m, alertname: KproxyWrongCluster, exp_alerts: *wrongCluster}
+      - {eval_time: 30m, alertname: KproxyWrongCluster, exp_alerts: []}
+
   - name: frames wait for memory
     interval: 1m
     input_series:

@@ -17,6 +17,7 @@ brokers:
 # - The chart sets upstream.brokers, listen.address, admin.address and routing.advertised_port.
 # - upstream.bootstrap defaults to the brokers above, and routing.advertised_host to the Service's name.
 # - A *_file is SECRET/KEY, of an existing Secret: "cert_file: kproxy-tls/tls.crt".
+# - An upstream.cluster_id that looks like a number needs quotes.
 # - Names are in their documented case, and lists are YAML lists.
 # Pods restart only for keys that kproxy does not reload.
 config:

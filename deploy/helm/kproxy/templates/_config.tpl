@@ -3,7 +3,9 @@
 {{/* Takes a list: config.routing and a broker. */}}
 {{- define "kproxy.brokerPort" -}}
 {{- $routing := first . -}}
-{{- sub (add ($routing.first_port | default 9193 | int64) (int64 (last .).id)) ($routing.first_node_id | default 0 | int64) -}}
+{{- $id := int64 (last .).id -}}
+{{- $counted := sub (add ($routing.first_port | default 9193 | int64) $id) ($routing.first_node_id | default 0 | int64) -}}
+{{- get ($routing.node_ports | default dict) (toString $id) | default $counted | int64 -}}
 {{- end -}}
 
 {{/* Returns, as JSON, kproxy's configuration and the Secrets that it names. */}}
@@ -51,5 +53,5 @@ Of the TLS files, that is whether clients are verified and whom brokers see.
 {{- $tls := .upstream.tls | default dict -}}
 {{- $sasl := .upstream.sasl | default dict -}}
 {{- $access := list (empty $listen.enabled) (empty $listen.client_ca_file) (empty $tls.enabled) (empty $tls.cert_file) (empty $tls.identities) -}}
-{{- list $rest .upstream.bootstrap .upstream.brokers $sasl.mechanism $sasl.username $access | toJson | sha256sum -}}
+{{- list $rest .upstream.bootstrap .upstream.cluster_id .upstream.brokers $sasl.mechanism $sasl.username $access | toJson | sha256sum -}}
 {{- end -}}

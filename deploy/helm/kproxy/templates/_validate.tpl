@@ -22,7 +22,7 @@
   {{- end -}}
   {{- $seen = append $seen (int64 $broker.id) -}}
 {{- end -}}
-{{- range $key, $mode := dict "advertised_host" "ports" "first_port" "ports" "first_node_id" "ports" "host_template" "sni" -}}
+{{- range $key, $mode := dict "advertised_host" "ports" "first_port" "ports" "first_node_id" "ports" "node_ports" "ports" "host_template" "sni" -}}
   {{- if and (hasKey $routing $key) (ne $routing.mode $mode) -}}
     {{- fail (printf "config.routing.%s: needs config.routing.mode %s" $key $mode) -}}
   {{- end -}}
@@ -46,12 +46,32 @@
 {{- if and (eq .service.type "LoadBalancer") (not $routing.advertised_host) -}}
   {{- fail "config.routing.advertised_host: set it to the name by which clients reach the load balancer" -}}
 {{- end -}}
+{{- $given := $routing.node_ports | default dict -}}
+{{- $ids := list -}}
+{{- range .brokers -}}
+  {{- $ids = append $ids (.id | int64 | toString) -}}
+{{- end -}}
+{{- $owners := dict -}}
+{{- range $id, $value := $given -}}
+  {{- $port := int64 $value -}}
+  {{- if not (has $id $ids) -}}
+    {{- fail (printf "config.routing.node_ports.%s: this id is not in brokers, so the Service would lack its port" $id) -}}
+  {{- else if or (eq $port 9190 9192) (eq $port (int64 $.service.port)) -}}
+    {{- fail (printf "config.routing.node_ports.%s: port %d is service.port or kproxy's own" $id $port) -}}
+  {{- else if hasKey $owners (toString $port) -}}
+    {{- fail (printf "config.routing.node_ports.%s: port %d is also that of node %s" $id $port (get $owners (toString $port))) -}}
+  {{- end -}}
+  {{- $_ := set $owners (toString $port) $id -}}
+{{- end -}}
 {{- range $i, $broker := .brokers -}}
   {{- $port := include "kproxy.brokerPort" (list $routing $broker) | int64 -}}
-  {{- if lt (int64 $broker.id) (int64 $routing.first_node_id) -}}
-    {{- fail (printf "brokers[%d].id: is below config.routing.first_node_id, so it has no port" $i) -}}
+  {{- if hasKey $given ($broker.id | int64 | toString) -}}
+  {{- else if lt (int64 $broker.id) (int64 $routing.first_node_id) -}}
+    {{- fail (printf "brokers[%d].id: is below config.routing.first_node_id, so it has no port; give it one in config.routing.node_ports" $i) -}}
   {{- else if gt $port 65535 -}}
-    {{- fail (printf "brokers[%d].id: would need port %d; set config.routing.first_node_id to the lowest id" $i $port) -}}
+    {{- fail (printf "brokers[%d].id: would need port %d; give it one in config.routing.node_ports, or set config.routing.first_node_id to the lowest id" $i $port) -}}
+  {{- else if hasKey $owners (toString $port) -}}
+    {{- fail (printf "brokers[%d].id: would need port %d, which config.routing.node_ports gives to node %s" $i $port (get $owners (toString $port))) -}}
   {{- else if or (eq $port 9190 9192) (eq $port (int64 $.service.port)) -}}
     {{- fail (printf "brokers[%d].id: would need port %d, which is service.port or kproxy's own; change config.routing.first_port" $i $port) -}}
   {{- end -}}
