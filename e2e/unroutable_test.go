@@ -26,14 +26,14 @@ func TestABrokerWithNoPortLeavesTheOthersWorking(t *testing.T) {
 	cluster.NewGroup(t) // so that the coordinators are on the first two
 	cluster.AddBrokerAs(t, far)
 	newTopic := func(t *testing.T) []*kafka.Partition {
-		return cluster.CreateTopic(t, kafka.TopicSpec{Replicas: [][]int32{{1}, {2, far}, {far, 1}}})
+		return cluster.CreateTopic(t, kafka.TopicSpec{Replicas: [][]int32{{1, 2}, {2, far}, {far, 1}}})
 	}
 	clients := append([]client.Client{client.Sarama, client.KafkaPython}, mainClients...)
 	old := []client.Client{client.Java09, client.KafkaPythonAs09, client.KcatAs09, client.Sarama123}
-	records := batch.V0.Keep(textSample(20))
+	records := batch.V1.Keep(textSample(20))
 	wantValues := func(t *testing.T, got []batch.Record) {
 		t.Helper()
-		wantRecords(t, "consumed", batch.V0.Keep(got), records)
+		wantRecords(t, "consumed", batch.V0.Keep(got), batch.V0.Keep(records))
 	}
 
 	t.Run("with no port", func(t *testing.T) {
@@ -51,7 +51,7 @@ func TestABrokerWithNoPortLeavesTheOthersWorking(t *testing.T) {
 		for _, c := range mainClients {
 			t.Run(c.Name+" in a group", func(t *testing.T) {
 				p := newTopic(t)[1]
-				p.Append(t, batch.New(batch.V2, batch.None, batch.V2.Keep(textSample(20))))
+				p.Append(t, batch.New(batch.V2, batch.None, records))
 				wantValues(t, c.Consume(t, client.Config{Bootstrap: proxy.Addr, Topic: p.Topic, Group: cluster.NewGroup(t)}, len(records)))
 			})
 		}
