@@ -74,6 +74,9 @@ func TestMetadataShowsABrokerWithNoAddressAsOffline(t *testing.T) {
 			partition{Partition: 0, Leader: 0, Replicas: own, ISR: own},
 			partition{Partition: 1, Leader: 0, Replicas: both, ISR: both, OfflineReplicas: gone},
 			partition{Partition: 2, ErrorCode: 5, Leader: -1, LeaderEpoch: 7, Replicas: both, ISR: both, OfflineReplicas: gone})
+		if version >= 6 {
+			want.Topics[0].Partitions[2].ErrorCode = 72
+		}
 		if want.Version = version; version == 0 {
 			want.Topics[0].Partitions[1] = partition{Partition: 1, ErrorCode: 9, Leader: 0, Replicas: own, ISR: own}
 			want.Topics[0].Partitions[2] = partition{Partition: 2, ErrorCode: 5, Leader: -1, Replicas: own, ISR: own}

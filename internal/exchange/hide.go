@@ -8,16 +8,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// noNode is Kafka's id for no broker, and also its port and its leader epoch.
-const noNode = -1
+const (
+	// noNode is Kafka's id for no broker, and also its port and its leader epoch.
+	noNode = -1
+	// metadataListenerError is the first Metadata version whose clients know LISTENER_NOT_FOUND.
+	metadataListenerError = 6
+)
 
 // nodeSet is the few brokers of a reply that cannot be given an address.
 type nodeSet []int32
 
 func (s nodeSet) has(node int32) bool { return slices.Contains(s, node) }
 
-// hide makes resp what Kafka would send if those brokers were offline. Clients
-// then use the others, and retry the rest.
+// hide makes resp what Kafka would send if those brokers lacked the client's
+// listener. Clients then use the others, and retry the rest.
 func (s nodeSet) hide(resp kmsg.Response) {
 	switch r := resp.(type) {
 	case *kmsg.MetadataResponse:
@@ -77,9 +81,12 @@ func (s nodeSet) hideInPartition(p *kmsg.MetadataResponseTopicPartition, version
 			p.ErrorCode = kerr.ReplicaNotAvailable.Code
 		}
 	}
-	// Not LISTENER_NOT_FOUND, with which sarama would go on choosing the partition for records without a key.
 	if s.has(p.Leader) {
 		p.Leader, p.ErrorCode = noNode, kerr.LeaderNotAvailable.Code
+		// The other error makes sarama fail calls for the topic's sound partitions too.
+		if version >= metadataListenerError {
+			p.ErrorCode = kerr.ListenerNotFound.Code
+		}
 	}
 }
 
