@@ -233,19 +233,20 @@ func TestADrainDoesNotHandOutAPortThatIsSomebodyElses(t *testing.T) {
 	_, busy := occupy(t)
 	r := start(t, proxy.Options{Routing: proxy.Routing{NodePorts: map[int32]int{1: busy}}})
 	r.awaitLog("routing to a broker")
-	resume := make(chan struct{})
 	r.list(at(1, 1))
-	r.portsGiven()
+	c := r.dial()
+	c.Do(brokertest.Empty(kmsg.Metadata, 9))
+	draining, resume := context.WithCancel(t.Context())
+	defer resume()
 	r.broker.Handle(kmsg.Metadata, func(req *brokertest.Request) {
-		<-resume
+		<-draining.Done()
 		req.Reply(&kmsg.MetadataResponse{Brokers: []kmsg.MetadataResponseBroker{at(0, r.broker.Port()), at(1, 1)}})
 	})
-	c := r.dial()
 	c.Send(brokertest.Empty(kmsg.Metadata, 9))
 	r.awaitRequests(2, kmsg.Metadata)
 	go func() { _ = r.proxy.Shutdown(context.WithoutCancel(t.Context())) }()
 	brokertest.Eventually(t, "it drains", r.proxy.Stopping)
-	close(resume)
+	resume()
 	equal(t, "brokers", len(c.Receive().(*kmsg.MetadataResponse).Brokers), 1)
 }
 
