@@ -80,11 +80,11 @@ func (o *Options) checkRouting() error {
 	case r.Mode == Ports && r.AdvertisedHost != "":
 		errs = append(errs, checkText("Routing.AdvertisedHost", r.AdvertisedHost, address.ParseAdvertisedHost))
 	}
-	for _, node := range slices.Sorted(maps.Keys(r.NodePorts)) {
-		field := fmt.Sprintf("Routing.NodePorts[%d]", node)
+	for _, node := range slices.Sorted(maps.Keys(o.NodePorts)) {
+		field := fmt.Sprintf("NodePorts[%d]", node)
 		errs = append(errs, checkNumber(field, node, valid.NodeID))
-		if err := valid.Port(float64(r.NodePorts[node])); err != nil {
-			errs = append(errs, fmt.Errorf("%s: %d %w", field, r.NodePorts[node], err))
+		if err := valid.Port(float64(o.NodePorts[node])); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %d %w", field, o.NodePorts[node], err))
 		} else if _, err := o.ports().Of(node); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", field, err))
 		}

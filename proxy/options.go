@@ -30,7 +30,10 @@ type Options struct {
 	// Security is plain TCP on both sides if it is zero.
 	Security Security
 	Routing  Routing
-	Rules    []Rule
+	// NodePorts, for Ports, gives brokers their ports by node id. Such a port is
+	// no other broker's, even if Routing.FirstPort would count to it.
+	NodePorts map[int32]int
+	Rules     []Rule
 	// RequiredOnly stops every optional rewrite.
 	RequiredOnly bool
 	// AlwaysTranslate treats every broker as Kafka 4, to rehearse that upgrade.
@@ -125,16 +128,13 @@ type Routing struct {
 	// plus one; if that port is 0 too, each broker gets a free port.
 	FirstPort   int
 	FirstNodeID int32
-	// NodePorts, for Ports, gives brokers their ports by node id. Such a port is
-	// no other broker's, even if FirstPort would count to it.
-	NodePorts map[int32]int
 	// HostTemplate, for SNI, is a host name with {id} in place of the node id.
 	HostTemplate string
 }
 
 func (o *Options) ports() address.Ports {
 	_, listenPort := address.Split(o.Listen)
-	return address.Ports{Listen: listenPort, First: o.Routing.FirstPort, FirstNode: o.Routing.FirstNodeID, Given: maps.Clone(o.Routing.NodePorts)}
+	return address.Ports{Listen: listenPort, First: o.Routing.FirstPort, FirstNode: o.Routing.FirstNodeID, Given: maps.Clone(o.NodePorts)}
 }
 
 // Limits bound what a Proxy takes on. A zero field gets its default.

@@ -42,7 +42,6 @@ func newRouter(p *Proxy, o Options, bootstrap net.Listener) *router {
 		Routing: o.Routing, proxy: p, bootstrap: slices.Clone(o.Bootstrap), listenPort: portOf(bootstrap), ports: o.ports(),
 		nodes: map[int32]*route{}, unroutable: map[int32]unroutable{},
 	}
-	r.NodePorts = r.ports.Given                  // which is a copy
 	host, port, _ := net.SplitHostPort(o.Listen) // it has been listened on
 	r.listenHost = host
 	r.AdvertisedHost = cmp.Or(r.AdvertisedHost, host)

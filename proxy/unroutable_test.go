@@ -178,7 +178,7 @@ func TestNoCauseOfAMissingAddressTakesTheOtherBrokersAway(t *testing.T) {
 			t.Parallel()
 			// Ids from 2 up are their own ports.
 			port := brokertest.ReservePort(t)
-			r := start(t, proxy.Options{Routing: proxy.Routing{FirstPort: 2, FirstNodeID: 2, NodePorts: map[int32]int{0: port}}})
+			r := start(t, proxy.Options{Routing: proxy.Routing{FirstPort: 2, FirstNodeID: 2}, NodePorts: map[int32]int{0: port}})
 			r.awaitLog("routing to a broker")
 			b := odd(r, int32(port))
 			node := fmt.Sprint("node=", b.NodeID)
@@ -203,7 +203,7 @@ func TestABrokerIsReachedOnThePortThatItIsGiven(t *testing.T) {
 	t.Parallel()
 	port, other := brokertest.ReservePort(t), brokertest.Start(t, brokertest.Kafka4())
 	ports := map[int32]int{far: port}
-	r := start(t, proxy.Options{Routing: proxy.Routing{FirstPort: brokertest.ReservePort(t), NodePorts: ports}})
+	r := start(t, proxy.Options{Routing: proxy.Routing{FirstPort: brokertest.ReservePort(t)}, NodePorts: ports})
 	clear(ports) // the proxy has its own
 	r.list(at(far, other.Port()))
 	equal(t, "port", r.portsGiven()[far], port)
@@ -218,7 +218,7 @@ func TestAListedBrokerGetsItsPortOnceThatIsFree(t *testing.T) {
 	squatter, port := occupy(t)
 	r := startProxy(t, proxy.Options{
 		Bootstrap: []string{broker.Addr()}, Brokers: map[int32]string{0: broker.Addr(), 1: other.Addr()},
-		Routing: proxy.Routing{NodePorts: map[int32]int{1: port}},
+		NodePorts: map[int32]int{1: port},
 	})
 	equal(t, "series", r.metric("broker_unroutable", "node=1"), 1)
 	squatter.Close()
@@ -231,7 +231,7 @@ func TestAListedBrokerGetsItsPortOnceThatIsFree(t *testing.T) {
 func TestADrainDoesNotHandOutAPortThatIsSomebodyElses(t *testing.T) {
 	t.Parallel()
 	_, busy := occupy(t)
-	r := start(t, proxy.Options{Routing: proxy.Routing{NodePorts: map[int32]int{1: busy}}})
+	r := start(t, proxy.Options{NodePorts: map[int32]int{1: busy}})
 	r.awaitLog("routing to a broker")
 	r.list(at(1, 1))
 	c := r.dial()
@@ -253,7 +253,7 @@ func TestADrainDoesNotHandOutAPortThatIsSomebodyElses(t *testing.T) {
 func TestAConsumerIsNotSentToAFollowerWithNoAddress(t *testing.T) {
 	t.Parallel()
 	squatter, port := occupy(t)
-	r := start(t, proxy.Options{Routing: proxy.Routing{NodePorts: map[int32]int{1: port}}})
+	r := start(t, proxy.Options{NodePorts: map[int32]int{1: port}})
 	r.awaitLog("routing to a broker")
 	r.list(at(1, 1))
 	r.portsGiven()

@@ -108,7 +108,7 @@ func (c *Config) checkPorts(d *decoder) {
 		d.fail("listen.address", fmt.Sprintf("%q leaves no ports above it for the brokers", c.Proxy.Listen))
 	}
 	// Only a warning, since the cluster may have no node with that id.
-	if _, adminPort := address.Split(c.AdminAddress); routing.FirstPort != 0 && routing.NodePorts[routing.FirstNodeID] == 0 &&
+	if _, adminPort := address.Split(c.AdminAddress); routing.FirstPort != 0 && c.Proxy.NodePorts[routing.FirstNodeID] == 0 &&
 		slices.Contains([]int{port, adminPort}, routing.FirstPort) {
 		d.warn("routing.first_port", fmt.Sprintf("kproxy itself listens on port %d, so node %d cannot have it", routing.FirstPort, routing.FirstNodeID))
 	}

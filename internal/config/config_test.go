@@ -92,8 +92,9 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 			Listen:    "0.0.0.0:7000",
 			Routing: proxy.Routing{
 				Mode: proxy.Ports, AdvertisedHost: "proxy.example.com", AdvertisedPort: 7001,
-				FirstPort: 7100, FirstNodeID: 1001, NodePorts: map[int32]int{70001: 7050},
+				FirstPort: 7100, FirstNodeID: 1001,
 			},
+			NodePorts:       map[int32]int{70001: 7050},
 			RequiredOnly:    true,
 			AlwaysTranslate: true,
 			Rules: []proxy.Rule{{

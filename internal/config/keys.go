@@ -60,7 +60,7 @@ func (c *Config) keys() []key {
 		{"routing.advertised_port", atStart, scalar(&routing.AdvertisedPort, parsePort)},
 		{"routing.first_port", atStart, scalar(&routing.FirstPort, parsePort)},
 		{"routing.first_node_id", atStart, scalar(&routing.FirstNodeID, parseNodeID)},
-		{"routing.node_ports", atStart, nodePortMap(&routing.NodePorts)},
+		{"routing.node_ports", atStart, nodePortMap(&c.Proxy.NodePorts)},
 		{"routing.host_template", atStart, optional(scalar(&routing.HostTemplate, address.ParseHostTemplate))},
 		{"admin.address", atStart, scalar(&c.AdminAddress, address.ParseBind)},
 		{"admin.pprof", atStart, scalar(&c.Pprof, booleans.parse)},

@@ -21,7 +21,7 @@ func nodePortMap(dst *map[int32]int) field {
 func (c *Config) ports() address.Ports {
 	r := c.Proxy.Routing
 	_, listenPort := address.Split(c.Proxy.Listen)
-	return address.Ports{Listen: listenPort, First: r.FirstPort, FirstNode: r.FirstNodeID, Given: r.NodePorts}
+	return address.Ports{Listen: listenPort, First: r.FirstPort, FirstNode: r.FirstNodeID, Given: c.Proxy.NodePorts}
 }
 
 // onPort returns the address at which kproxy would listen for a broker.
@@ -31,7 +31,7 @@ func (c *Config) onPort(port int) string {
 }
 
 func (c *Config) checkNodePorts(d *decoder) {
-	for _, id := range slices.Sorted(maps.Keys(c.Proxy.Routing.NodePorts)) {
+	for _, id := range slices.Sorted(maps.Keys(c.Proxy.NodePorts)) {
 		port, err := c.ports().Of(id)
 		own := c.onPort(port)
 		taken := slices.IndexFunc(c.Proxy.Bootstrap, func(broker string) bool { return address.Reaches(broker, own) })
@@ -66,7 +66,7 @@ func (c *Config) checkBrokerPorts(d *decoder) []string {
 // describeNodePort names the id that loses its port, since only the operator
 // knows whether the cluster has such a broker.
 func (c *Config) describeNodePort(id int32) string {
-	port := c.Proxy.Routing.NodePorts[id]
+	port := c.Proxy.NodePorts[id]
 	text := fmt.Sprintf("%d for node %d", port, id)
 	if other, displaced := c.ports().Displaced(port); displaced {
 		text += fmt.Sprintf(", which leaves none for a node %d", other)

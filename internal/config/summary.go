@@ -29,7 +29,7 @@ func (c *Config) Summary() string {
 		line("names", c.Proxy.Routing.HostTemplate)
 	}
 	if c.Proxy.Routing.Mode == proxy.Ports {
-		for _, id := range slices.Sorted(maps.Keys(c.Proxy.Routing.NodePorts)) {
+		for _, id := range slices.Sorted(maps.Keys(c.Proxy.NodePorts)) {
 			line("port", c.describeNodePort(id))
 		}
 	}
