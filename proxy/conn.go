@@ -26,7 +26,7 @@ const maxInFlight = 64
 // forwards requests and another returns replies, with a queue between them.
 type conn struct {
 	proxy *Proxy
-	link  *upstream.Link
+	link  *upstream.Conn
 	log   *slog.Logger
 
 	client, broker     *socket
@@ -67,7 +67,8 @@ type conn struct {
 	timedKey   kmsg.Key
 }
 
-func newConn(p *Proxy, client *socket, l *upstream.Link) *conn {
+// newConn takes over requests, which may hold the first of them.
+func newConn(p *Proxy, client *socket, requests *window, l *upstream.Conn) *conn {
 	c := &conn{
 		proxy:   p,
 		link:    l,
@@ -80,7 +81,7 @@ func newConn(p *Proxy, client *socket, l *upstream.Link) *conn {
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.fromClient = &stallReader{socket: c.client, timeout: p.limits.StallTimeout}
 	c.toClient, c.toBroker = &stallWriter{socket: c.client}, &stallWriter{socket: c.broker}
-	c.requests = &window{source: c.fromClient}
+	c.requests, requests.source = requests, c.fromClient
 	c.replies = &window{source: c.broker}
 	c.fromBroker = &progressReader{reader: c.replies}
 	c.lastClientID.Store(new(""))

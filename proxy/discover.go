@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"kproxy/internal/credentials"
 	"kproxy/internal/upstream"
 )
@@ -19,6 +17,8 @@ const (
 	longestRetryWhenDown    = 2 * time.Second
 	longestRetryWhenRefused = 10 * time.Minute
 )
+
+var errNoCertificate = errors.New("every upstream certificate is some client's, and kproxy borrows none")
 
 // discover keeps a route to every broker without waiting for a client to ask
 // for Metadata: after a restart, clients come straight to the addresses that
@@ -34,27 +34,27 @@ func (r *router) discover(listed bool) {
 			return
 		case err == nil:
 			wait, retry, reported = refreshEvery, firstRetry, ""
-		case errors.Is(err, upstream.ErrUnreachable):
-			retry = min(2*retry, longestRetryWhenDown)
 		case errors.Is(err, errNoRoute), errors.Is(err, errPanic):
 			wait = refreshEvery
 			if reported != err.Error() {
 				reported = err.Error()
 				r.proxy.log.Error("clients cannot be served", "error", err)
 			}
-		case errors.Is(err, upstream.ErrTLS), upstream.IsAlert(err), errors.Is(err, upstream.ErrLogin):
+		case errors.Is(err, upstream.ErrTLS), upstream.IsAlert(err), errors.Is(err, upstream.ErrLogin), errors.Is(err, upstream.ErrProtocol):
 			retry, lost = min(2*retry, refreshEvery), nil
 			if reported == "" {
 				reported = err.Error()
 				r.proxy.log.Error("clients cannot be served", "error", err)
 			}
-		default:
+		case errors.Is(err, upstream.ErrWantsLogin), errors.Is(err, errNoCertificate):
 			retry, lost = min(2*retry, longestRetryWhenRefused), nil
 			if reported == "" && !listed && r.Mode.routesNodes() {
 				reported = err.Error()
 				r.proxy.log.Warn("cannot list the brokers, perhaps for want of a login; set upstream.brokers, or after a restart "+
 					"clients cannot reach them until one bootstraps again", "error", err)
 			}
+		default: // it is down, silent or of another cluster, which the dialer has logged
+			wait, retry = min(retry, longestRetryWhenDown), min(2*retry, longestRetryWhenDown)
 		}
 		if !pause(ctx, firstRetry, nil) || !pause(ctx, wait-firstRetry, lost) {
 			return
@@ -77,21 +77,20 @@ func pause(ctx context.Context, d time.Duration, signal <-chan struct{}) bool {
 // passed to another cluster since.
 func (r *router) refresh(ctx context.Context) error {
 	if credentials.HasIdentities(r.proxy.credentials.Load().Options()) {
-		return errors.New("every upstream certificate is some client's, and kproxy borrows none")
+		return errNoCertificate
 	}
-	conn, err := r.proxy.dialer.Dial(ctx, r.bootstrap, "")
+	ctx, cancel := context.WithTimeout(ctx, refreshEvery)
+	defer cancel()
+	dial := r.proxy.dialer.DialChecked
+	if !r.Mode.routesNodes() {
+		dial = r.proxy.dialer.Dial
+	}
+	conn, err := dial(ctx, r.bootstrap, "")
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	if !r.Mode.routesNodes() {
+	if conn.Close(); !r.Mode.routesNodes() {
 		return nil
 	}
-	// Every broker since 0.10 serves v1, the first that can ask for no topics.
-	req, resp := kmsg.NewPtrMetadataRequest(), kmsg.NewPtrMetadataResponse()
-	req.Version, req.Topics = 1, []kmsg.MetadataRequestTopic{}
-	if err := conn.Ask(ctx, upstream.OwnClientID, req, resp); err != nil {
-		return err
-	}
-	return r.routeAll(resp.Brokers)
+	return r.routeAll(conn.Brokers())
 }

@@ -1,11 +1,17 @@
 package proxy
 
 import (
+	"context"
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/exchange"
 	"kproxy/internal/upstream"
 )
+
+// elsewherePatience leaves time to look for the coordinator again, which may have moved.
+const elsewherePatience = 5 * time.Second
 
 // sideConn is a client's connection to a second broker. It is kept, since a
 // client that needs one may commit after every message.
@@ -28,15 +34,17 @@ func (c *conn) AskElsewhere(address string, req kmsg.Request, resp kmsg.Response
 	if err := c.awaitQueue(0); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(c.ctx, elsewherePatience)
+	defer cancel()
 	if c.side.address != address {
 		c.side.close()
-		conn, err := c.link.DialOther(c.ctx, address)
+		conn, err := c.link.DialOther(ctx, address)
 		if err != nil {
 			return err
 		}
 		c.side = sideConn{address, conn}
 	}
-	err := c.side.conn.Ask(c.ctx, c.header.ClientID, req, resp)
+	err := c.side.conn.Ask(ctx, c.header.ClientID, req, resp)
 	if err != nil {
 		c.side.close()
 	}

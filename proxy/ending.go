@@ -84,7 +84,6 @@ func (c *conn) ended(reading metrics.Peer, err error) {
 	}
 	switch reason {
 	case closedByBroker:
-		c.link.ForgetVersions()
 		if n := c.inFlight.Load(); n > 0 {
 			c.proxy.metrics.AddUpstreamErrors(upstream.ReasonDisconnect, 1)
 			level, err = slog.LevelWarn, fmt.Errorf("the broker hung up with %d unanswered: %w", n, err)
@@ -127,7 +126,7 @@ func classify(peer metrics.Peer, err error) (closeReason, slog.Level) {
 		return closedUnsupported, slog.LevelWarn
 	case errors.Is(err, exchange.ErrRefused):
 		return closedRefused, slog.LevelWarn
-	case errors.Is(err, exchange.ErrBadReply), errors.Is(err, wire.ErrMalformed) && peer == metrics.Broker:
+	case errors.Is(err, exchange.ErrBadReply), errors.Is(err, upstream.ErrProtocol), errors.Is(err, wire.ErrMalformed) && peer == metrics.Broker:
 		return closedBadReply, slog.LevelWarn
 	case errors.Is(err, wire.ErrMalformed):
 		return closedBadRequest, slog.LevelWarn

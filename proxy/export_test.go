@@ -4,11 +4,20 @@ import (
 	"net"
 	"testing"
 	"time"
+
+	"kproxy/internal/upstream"
 )
 
 const WindowBytes = windowBytes
 
 func init() { brokerPatience = 2 * time.Second }
+
+// WithNetwork applies to the proxies that start starts. It is not for parallel tests.
+func WithNetwork(n upstream.Network, start func()) {
+	defer func(was upstream.Network) { network = was }(network)
+	network = n
+	start()
+}
 
 func (p *Proxy) Stopping() bool { return p.stopping.Err() != nil }
 

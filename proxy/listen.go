@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"kproxy/internal/metrics"
+	"kproxy/internal/upstream"
 )
 
 // listen binds an address, unless the proxy is stopping.
@@ -91,7 +92,7 @@ func (p *Proxy) relay(client *net.TCPConn, targets targetsFunc) closeReason {
 		p.log.Log(context.Background(), level, closedMessage, "client", client.RemoteAddr().String(), "reason", string(reason), "cause", err)
 		return reason
 	}
-	defer c.link.Release()
+	defer c.link.Close()
 
 	p.mu.Lock()
 	p.conns[c] = struct{}{}
@@ -113,20 +114,31 @@ func reset(client *net.TCPConn) {
 
 // connect dials a broker only for a client that has passed TLS.
 func (p *Proxy) connect(tcp *net.TCPConn, targets targetsFunc) (*conn, error) {
-	client, err := p.greet(tcp)
+	arrived, err := p.greet(tcp)
 	if err != nil {
 		return nil, err
 	}
-	brokers, err := targets(client.serverName)
-	if err != nil {
-		return nil, err
-	}
-	link, err := p.dialer.Connect(p.cut, brokers, client.subject)
-	if err != nil {
-		if p.cut.Err() != nil {
-			return nil, errStopping
+	client := newSocket(arrived.stream, tcp, p.metrics, metrics.Client)
+	w := p.startWaiting(client)
+	defer w.stop()
+	for {
+		brokers, err := targets(arrived.serverName)
+		if err != nil {
+			return nil, err
 		}
-		return nil, err
+		link, err := p.dialer.Dial(w.ctx, brokers, arrived.subject)
+		switch {
+		case err == nil:
+			w.stop()
+			return newConn(p, client, w.requests, link), nil
+		case p.cut.Err() != nil:
+			return nil, errStopping
+		case w.ctx.Err() != nil:
+			return nil, context.Cause(w.ctx)
+		}
+		p.dialer.ReportLost()
+		if !upstream.MayBePaused(err) || !w.hasWrite.Load() {
+			return nil, err
+		}
 	}
-	return newConn(p, newSocket(client.stream, tcp, p.metrics, metrics.Client), link), nil
 }

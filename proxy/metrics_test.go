@@ -25,9 +25,9 @@ func TestMetricsCountTheBytesOnEachSide(t *testing.T) {
 	c.Do(brokertest.Produce(3, sent))
 	r.await(len(c.Sent), "network_bytes_total", "peer=client", "flow=received")
 	r.await(len(c.Received), "network_bytes_total", "peer=client", "flow=sent")
-	admission, write := r.broker.Last(t, kmsg.Metadata), r.broker.Last(t, kmsg.Produce)
-	r.await(len(admission.Frame)+len(write.Frame), "network_bytes_total", "peer=broker", "flow=sent")
-	r.await(len(admission.Replied())+len(write.Replied()), "network_bytes_total", "peer=broker", "flow=received")
+	write := r.broker.Last(t, kmsg.Produce)
+	r.await(len(write.Frame), "network_bytes_total", "peer=broker", "flow=sent")
+	r.await(len(write.Replied()), "network_bytes_total", "peer=broker", "flow=received")
 
 	_, parts := r.stored()
 	stored := parts[0].Records

@@ -86,6 +86,7 @@ func Start(o Options) (*Proxy, error) {
 	}
 	p.chores.Go(func() { router.discover(len(o.Brokers) > 0) })
 	p.chores.Go(router.retryUnroutable)
+	p.chores.Go(func() { p.dialer.Watch(p.stopping) })
 	p.chores.Go(p.watchCredentials)
 	p.chores.Go(p.closeStalled)
 	if e := p.exchanges.Estimator; e != nil {
@@ -112,7 +113,9 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 		p.metrics = metrics.New(nil, metrics.Options{})
 	}
 	p.credentials.Store(store)
-	p.dialer = upstream.NewDialer(p.log, p.metrics, p.credentials.Load, o.ClusterID)
+	p.dialer = upstream.NewDialer(upstream.Options{
+		Bootstrap: o.Bootstrap, ClusterID: o.ClusterID, Credentials: p.credentials.Load, Log: p.log, Metrics: p.metrics, Network: network,
+	})
 	p.exchanges = &exchange.Shared{
 		Rewriter: rewrite.New(rewrite.Limits{
 			MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes, MaxOutputBytes: limits.MaxFrameBytes,

@@ -73,7 +73,7 @@ func TestUnknownAPIsAreStreamedWithoutMemory(t *testing.T) {
 		sameBytes(t, "reply", c.ReceiveRaw(), reply)
 		sameBytes(t, "request", r.broker.Last(t, key).Frame, request)
 	}
-	equal(t, "probes", len(r.broker.OwnRequests(kmsg.ApiVersions)), 0)
+	equal(t, "checks", r.checks(key), 1)
 }
 
 func TestOnlyConsumersGetRewrittenFetches(t *testing.T) {

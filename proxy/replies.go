@@ -105,7 +105,7 @@ func (c *conn) awaiting(err error) error {
 	if p == nil {
 		return err
 	}
-	if !c.served && p.key != kmsg.ApiVersions && !upstream.IsAlert(err) {
+	if !c.served && p.cause.Key != kmsg.ApiVersions && !upstream.IsAlert(err) {
 		err = fmt.Errorf("%w; its listener may want a login", err)
 	}
 	return fmt.Errorf("awaiting the reply to %s v%d: %w", p.cause.Key.Name(), p.cause.Version, err)

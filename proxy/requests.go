@@ -219,6 +219,4 @@ func (c *conn) Answer(reply exchange.Frame) error {
 
 func (c *conn) Draining() bool { return c.draining.Load() }
 
-func (c *conn) BrokerVersions() (compat.Versions, error) { return c.link.Versions(c.ctx) }
-
-func (c *conn) LearnVersions(v compat.Versions) { c.link.LearnVersions(v) }
+func (c *conn) BrokerVersions() compat.Versions { return c.link.Versions }

@@ -145,13 +145,13 @@ func TestStartRefusesWhatCannotWork(t *testing.T) {
 func TestListedBrokersAreServedAtOnceOnAClusterThatCannotBeAsked(t *testing.T) {
 	t.Parallel()
 	broker := brokertest.Start(t, brokertest.Kafka4())
-	broker.Handle(kmsg.Metadata, func(req *brokertest.Request) { req.Conn.Close() })
+	broker.WantLogin()
 	listed := startProxy(t, proxy.Options{Bootstrap: []string{broker.Addr()}, Brokers: map[int32]string{7: broker.Addr()}})
 	port := regexp.MustCompile(`node=7 port=(\d+)`).FindStringSubmatch(listed.log.String())[1]
-	brokertest.Dial(t, "127.0.0.1:"+port).Do(ping())
+	logIn(brokertest.Dial(t, "127.0.0.1:"+port)).Do(ping())
 
 	unlisted := startProxy(t, proxy.Options{Bootstrap: []string{broker.Addr()}})
-	brokertest.Eventually(t, "both have asked again", func() bool { return len(broker.OwnRequests(kmsg.Metadata)) >= 4 })
+	brokertest.Eventually(t, "both have asked again", func() bool { return broker.FailedLogins() >= 6 })
 	unlisted.awaitLog("upstream.brokers")
 	equal(t, "warnings without the list", unlisted.log.count("level=WARN"), 1)
 	equal(t, "warnings with it", listed.log.count("level=WARN"), 0)

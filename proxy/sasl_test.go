@@ -110,7 +110,7 @@ func TestALargeRequestIsNotReadUntilTheBrokerServesItsConnection(t *testing.T) {
 	c := r.dial()
 	c.Do(large)
 	c.Do(large)
-	equal(t, "questions to a broker that serves", len(r.broker.Requests(kmsg.Metadata)), 1)
+	equal(t, "questions to a broker that serves", r.checks(kmsg.Produce), 1)
 
 	r.broker.Handle(kmsg.Metadata, func(req *brokertest.Request) { req.Conn.Close() }) // as one does before a login
 	before := r.metric("network_bytes_total", "peer=client", "flow=received")

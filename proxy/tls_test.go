@@ -173,7 +173,14 @@ func TestEachClientReachesTheBrokerAsItsOwnIdentity(t *testing.T) {
 	}
 	equal(t, "requests forwarded", len(r.broker.Requests(kmsg.Heartbeat)), len(clients))
 	r.awaitLog("level=WARN", "upstream.brokers")
-	equal(t, "kproxy's own Metadata requests", len(r.broker.OwnRequests(kmsg.Metadata)), 0)
+	asked := map[*brokertest.Conn]bool{}
+	for _, req := range r.broker.OwnRequests(kmsg.Metadata) {
+		asked[req.Conn] = true
+	}
+	for _, req := range r.broker.Requests(kmsg.Heartbeat) {
+		delete(asked, req.Conn)
+	}
+	equal(t, "connections for kproxy's own Metadata requests", len(asked), 0)
 }
 
 func TestAnIdentityThatTheBrokerRefusesCostsOthersNothing(t *testing.T) {

@@ -20,7 +20,17 @@ func advertised(c *brokertest.Client, version int16) (*kmsg.ApiVersionsResponse,
 	return resp, ranges
 }
 
-func (r *rig) probes() int { return len(r.broker.OwnRequests(kmsg.ApiVersions)) }
+// checks counts those on the connection of the latest request of an API, by the
+// question that ends each.
+func (r *rig) checks(key kmsg.Key) (n int) {
+	conn := r.broker.Last(r.T, key).Conn
+	for _, req := range r.broker.OwnRequests(kmsg.Metadata) {
+		if req.Conn == conn && req.Version == 2 {
+			n++
+		}
+	}
+	return n
+}
 
 func TestAFutureBrokerIsAdvertisedAsFarAsItCanBeRelayed(t *testing.T) {
 	t.Parallel()
@@ -74,23 +84,20 @@ func TestProduceV0IsTranslatedThoughTheBrokerListsIt(t *testing.T) {
 	equal(t, "offset", produce(c, brokertest.Produce(0, textFor(0, codec.Gzip)))[0].BaseOffset, brokertest.BaseOffset)
 	version, _ := r.stored()
 	equal(t, "version", version, 3)
-	equal(t, "probes", r.probes(), 0)
+	equal(t, "checks", r.checks(kmsg.Produce), 1)
 }
 
-func TestClientsThatSendNoApiVersionsShareOneProbe(t *testing.T) {
-	t.Parallel()
-	r := start(t, proxy.Options{})
-	r.dial().Do(ping())
-	equal(t, "probes for a request that needs none", r.probes(), 0)
-	clients := []*brokertest.Client{r.dial(), r.dial(), r.dial()}
-	for _, c := range clients {
-		c.Send(brokertest.Produce(0, textFor(0, codec.None)))
+func TestClientsThatSendNoApiVersionsCostNoExtraConnection(t *testing.T) {
+	r := startPaced(t, rarely, proxy.Options{}, brokertest.Start(t, brokertest.Kafka4()))
+	r.awaitLog("routing to a broker")
+	brokertest.Eventually(t, "discovery and the watch have connected", func() bool { return r.broker.Accepted() == 2 })
+	const clients = 20
+	for range clients {
+		c := r.dial()
+		c.Do(brokertest.Produce(0, textFor(0, codec.None)))
+		c.Close()
 	}
-	for _, c := range clients {
-		c.Receive()
-	}
-	equal(t, "probes", r.probes(), 1)
-	equal(t, "ApiVersions on the clients' connections", len(r.broker.Requests(kmsg.ApiVersions)), 0)
+	equal(t, "connections", r.broker.Accepted(), 2+clients)
 }
 
 func TestVersionsAreDroppedWhenTheBrokerDisconnects(t *testing.T) {
@@ -111,13 +118,20 @@ func TestVersionsAreDroppedWhenTheBrokerDisconnects(t *testing.T) {
 }
 
 func TestABrokerThatListsNoVersionsGetsRequestsAsTheyCame(t *testing.T) {
-	t.Parallel()
-	r := startWith(t, brokertest.Kafka3(), proxy.Options{})
-	r.broker.Handle(kmsg.ApiVersions, func(req *brokertest.Request) { req.Conn.Close() })
-	c := r.dial()
-	c.Do(brokertest.Produce(0, textFor(0, codec.Gzip)))
-	r.untouched(c, kmsg.Produce)
-	r.await(1, "upstream_errors_total", "reason=probe")
+	for name, age := range map[string]func(*brokertest.Broker){"0.8": (*brokertest.Broker).AsKafka08, "0.9": (*brokertest.Broker).AsKafka09} {
+		t.Run(name, func(t *testing.T) {
+			broker := brokertest.Start(t, brokertest.Kafka3())
+			age(broker)
+			r := startPaced(t, rarely, proxy.Options{}, broker)
+			for range 5 {
+				c := r.dial()
+				c.Do(brokertest.Produce(0, textFor(0, codec.Gzip)))
+				r.untouched(c, kmsg.Produce)
+			}
+			r.await(1, "upstream_errors_total", "reason=probe")
+			equal(t, "ApiVersions, which it logs as an error", len(broker.OwnRequests(kmsg.ApiVersions)), 1)
+		})
+	}
 }
 
 func TestOldJoinGroupIsRaisedWithItsSessionTimeout(t *testing.T) {

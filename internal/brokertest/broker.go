@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// ownClientID marks the requests that kproxy makes on connections of its own.
+// ownClientID marks the requests that kproxy makes for itself.
 const ownClientID = "kproxy"
 
 // Handler deals with one request. As on a real broker, the connection's next
@@ -34,6 +34,7 @@ type Broker struct {
 	conns    map[*Conn]bool
 	requests []*Request
 	forgets  bool
+	manners
 }
 
 // Start runs a broker on a free port until the test ends.
@@ -164,9 +165,14 @@ func (b *Broker) accept() {
 		}
 		c := newConn(raw)
 		b.mu.Lock()
-		b.conns[c] = true
+		if b.refuses != nil && b.refuses(b.accepted, len(b.conns)) {
+			c.Close()
+		} else {
+			b.conns[c] = true
+			b.running.Go(func() { b.serve(c) })
+		}
+		b.accepted++
 		b.mu.Unlock()
-		b.running.Go(func() { b.serve(c) })
 	}
 }
 
@@ -177,9 +183,10 @@ func (b *Broker) serve(c *Conn) {
 		defer b.mu.Unlock()
 		delete(b.conns, c)
 	}()
-	for {
+	b.awaitResumed()
+	for login := new(login); ; {
 		frame, err := c.ReadFrame()
-		if err != nil {
+		if b.awaitResumed(); err != nil {
 			return
 		}
 		r, err := parseRequest(c, frame)
@@ -191,8 +198,11 @@ func (b *Broker) serve(c *Conn) {
 			b.requests = append(b.requests, r)
 		}
 		handle, served := b.handlers[r.Key], b.release.serves(r.Key, r.Version)
+		allowed := b.allows(login, r.Key)
 		b.mu.Unlock()
 		switch {
+		case !allowed:
+			return
 		case handle != nil && (served || r.Body == nil):
 			handle(r)
 		case served || r.Key == kmsg.ApiVersions:

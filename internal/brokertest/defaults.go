@@ -58,6 +58,9 @@ func (b *Broker) listVersions(r *Request) {
 
 func (b *Broker) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	resp := kmsg.NewPtrMetadataResponse()
+	b.mu.Lock()
+	resp.ClusterID = b.clusterID
+	b.mu.Unlock()
 	resp.Brokers = []kmsg.MetadataResponseBroker{{Host: "127.0.0.1", Port: b.Port()}}
 	for _, asked := range req.Topics {
 		t := kmsg.NewMetadataResponseTopic()

@@ -34,21 +34,14 @@ func (x *exchange) editAPIVersions(frame Frame) (Frame, error) {
 	if err != nil {
 		return frame, err
 	}
-	versions := compat.VersionsOf(resp)
-	x.setVersions(versions)
-	x.relay.LearnVersions(versions)
-	versions.Advertise(resp)
+	compat.VersionsOf(resp).Advertise(resp)
 	return x.encodeReply(reply, 0, resp)
 }
 
 // refuseAPIVersions answers as a broker does a version that is too new for it,
 // and the client asks again in one that kproxy can read.
 func (x *exchange) refuseAPIVersions(newest int16) error {
-	versions, err := x.brokerVersions()
-	if err != nil {
-		return err
-	}
-	if served, ok := versions[kmsg.ApiVersions]; ok {
+	if served, ok := x.relay.BrokerVersions()[kmsg.ApiVersions]; ok {
 		newest = min(newest, served.Max)
 	}
 	resp := kmsg.NewPtrApiVersionsResponse()

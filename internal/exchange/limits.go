@@ -1,7 +1,6 @@
 package exchange
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -24,7 +23,7 @@ func checkSize(h wire.Header) error {
 	switch {
 	case h.Size <= maxBeforeLogin:
 		return nil
-	case h.Key == kmsg.ApiVersions, h.Key == kmsg.SASLHandshake, h.Key == kmsg.SASLAuthenticate:
+	case precedesLogin(h.Key):
 		return tooLarge(h, maxBeforeLogin, "before a login")
 	case h.Key == kmsg.Produce, APILabel(h.Key) == unknown:
 		return nil
@@ -50,38 +49,8 @@ func tooLarge(h wire.Header, limit int, where string) error {
 
 // mayRead decides whether the current request may take up memory.
 func (x *exchange) mayRead() error {
-	switch h := x.header; {
-	case h.Key != kmsg.Produce && h.Size > maxDecodedWithoutRecords:
+	if h := x.header; h.Key != kmsg.Produce && h.Size > maxDecodedWithoutRecords {
 		return tooLarge(h, maxDecodedWithoutRecords, "without records")
-	case h.Size > maxBeforeLogin:
-		return x.awaitAdmission()
 	}
 	return nil
-}
-
-// awaitAdmission comes before kproxy spends much on a connection.
-//
-// kproxy cannot see whether a listener wants a login, nor, for most mechanisms,
-// when one is complete. So it asks the broker something harmless, once. A broker
-// that is not satisfied hangs up, as it would have on the client's request.
-func (x *exchange) awaitAdmission() error {
-	if x.admitted {
-		return nil
-	}
-	versions, err := x.brokerVersions()
-	if err != nil {
-		return err
-	}
-	req, resp := kmsg.NewPtrMetadataRequest(), kmsg.NewPtrMetadataResponse()
-	req.Version, req.Topics = 1, []kmsg.MetadataRequestTopic{} // v0 cannot ask for none
-	if !versions.Serves(kmsg.Metadata, req.Version) {
-		return nil
-	}
-	reply, err := x.do(req, resp)
-	reply.Lease.Release()
-	if errors.Is(err, ErrDraining) {
-		return nil // a write with acks=0 must still go out
-	}
-	x.admitted = err == nil
-	return err
 }

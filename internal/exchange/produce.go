@@ -36,11 +36,6 @@ func (x *exchange) produce() error {
 	if err != nil {
 		return err
 	}
-	if version != x.header.Version || x.rules.ChangesProduce() { // even a small batch may then take much
-		if err := x.awaitAdmission(); err != nil {
-			return err
-		}
-	}
 	req := kmsg.NewPtrProduceRequest()
 	in, err := x.read(req)
 	if err != nil {

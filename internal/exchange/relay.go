@@ -63,11 +63,12 @@ type Relay interface {
 	// StreamTokensUntilRequest passes tokens both ways, however many, until the
 	// client's next frame is a request.
 	StreamTokensUntilRequest() error
-	// BrokerVersions returns what the broker serves, asking on a connection of
-	// kproxy's own if need be.
-	BrokerVersions() (compat.Versions, error)
-	// LearnVersions records what the broker has told this client.
-	LearnVersions(compat.Versions)
+	// Admit returns once the broker is known to serve this connection, and to be of
+	// the right cluster. It may be exclusive, and works while draining too.
+	Admit(loggedIn bool) error
+	// BrokerVersions returns what the broker serves. Before Admit it may be out
+	// of date, or empty.
+	BrokerVersions() compat.Versions
 }
 
 // Router maps a broker's address to the one that clients must use.

@@ -7,6 +7,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// precedesLogin reports whether a broker takes an API from a client that has not logged in.
+func precedesLogin(key kmsg.Key) bool {
+	return key == kmsg.ApiVersions || key == kmsg.SASLHandshake || key == kmsg.SASLAuthenticate
+}
+
 // saslHandshake follows a login. After v1 the tokens travel in ordinary
 // requests. After v0 they have no header, and nothing marks the last.
 func (x *exchange) saslHandshake() error {

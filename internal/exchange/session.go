@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net/netip"
-	"sync"
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -62,8 +61,6 @@ type Session struct {
 	log   *slog.Logger
 	zone  *metrics.Zone
 
-	// versions is set by whichever goroutine learns them first.
-	versions atomic.Pointer[brokerVersions]
 	// unroutableReplica is the last that this consumer was told to read from.
 	unroutableReplica atomic.Pointer[int32]
 
@@ -84,7 +81,9 @@ type Session struct {
 	// loggedIn is set by a SASL handshake, whatever comes of it.
 	loggedIn bool
 	// admitted is set once the broker is known to serve this connection.
-	admitted      bool
+	admitted bool
+	// asKafka4 is the broker's versions for AlwaysTranslate, once they are needed.
+	asKafka4      compat.Versions
 	coordinator   coordinator
 	produceFaults faultLog
 
@@ -97,7 +96,7 @@ type Session struct {
 func (sh *Shared) NewSession(relay Relay, host netip.Addr, log *slog.Logger) *Session {
 	return &Session{
 		Shared: sh, relay: relay, log: log, client: clients.Identity{Host: host.String()}, zone: sh.Metrics.ZoneOf(host),
-		jumps: jumps{}, admitted: sh.OwnLogin,
+		jumps: jumps{},
 		// A client that reconnects for each fetch must not always start at one partition.
 		requestTurn: rand.Uint(), turn: rand.Uint(),
 	}
@@ -133,6 +132,13 @@ func (s *Session) Handle(h wire.Header) error {
 	if err := checkSize(h); err != nil {
 		return err
 	}
+	// This comes before kproxy spends memory or a codec on the connection, too.
+	if !s.admitted && !precedesLogin(h.Key) {
+		if err := s.relay.Admit(s.loggedIn); err != nil {
+			return err
+		}
+		s.admitted = true
+	}
 	switch h.Key {
 	case kmsg.Produce:
 		return x.produce()
@@ -154,37 +160,21 @@ func (s *Session) Handle(h wire.Header) error {
 	}
 }
 
-// brokerVersions never change for a session: a connection leads to one process.
-type brokerVersions struct {
-	served   compat.Versions
-	asKafka4 func() compat.Versions
-}
-
-func (s *Session) setVersions(served compat.Versions) {
-	s.versions.Store(&brokerVersions{served, sync.OnceValue(served.AsKafka4)})
-}
-
-// brokerVersions returns those that kproxy may send to the broker.
-func (x *exchange) brokerVersions() (compat.Versions, error) {
-	if x.versions.Load() == nil {
-		served, err := x.relay.BrokerVersions()
-		if err != nil {
-			return nil, err
-		}
-		x.setVersions(served)
+// brokerVersions returns those that kproxy may send to the broker. They never
+// change once a session is admitted: a connection leads to one process.
+func (x *exchange) brokerVersions() compat.Versions {
+	if !x.inForce.AlwaysTranslate {
+		return x.relay.BrokerVersions()
 	}
-	if x.inForce.AlwaysTranslate {
-		return x.versions.Load().asKafka4(), nil
+	if x.asKafka4 == nil {
+		x.asKafka4 = x.relay.BrokerVersions().AsKafka4()
 	}
-	return x.versions.Load().served, nil
+	return x.asKafka4
 }
 
 // upstreamVersion returns the broker's versions, and the one for this request.
 func (x *exchange) upstreamVersion() (compat.Versions, int16, error) {
-	versions, err := x.brokerVersions()
-	if err != nil {
-		return nil, 0, err
-	}
+	versions := x.brokerVersions()
 	version, ok := versions.Upstream(x.header.Key, x.header.Version)
 	if !ok {
 		served := versions[x.header.Key]

@@ -133,12 +133,8 @@ func resolve[T any](x *exchange, in received, topics []T, idOf func(T) topicID) 
 		}
 	}
 	// The overdraft ticket is never held across a round trip.
-	if len(missing) == 0 || !due || in.Lease.Overdrawn() {
+	if len(missing) == 0 || !due || in.Lease.Overdrawn() || !x.brokerVersions().Serves(kmsg.Metadata, metadataByID) {
 		return nil
-	}
-	versions, err := x.brokerVersions()
-	if err != nil || !versions.Serves(kmsg.Metadata, metadataByID) {
-		return err
 	}
 	resp := kmsg.NewPtrMetadataResponse()
 	reply, err := x.do(req, resp)

@@ -16,8 +16,6 @@ import (
 const (
 	// OwnClientID is on the requests that kproxy makes for no client.
 	OwnClientID = "kproxy"
-	// askTimeout bounds kproxy's own requests. Kafka 0.9 meets ApiVersions with silence.
-	askTimeout  = 5 * time.Second
 	maxOwnReply = 64 << 20
 )
 
@@ -26,53 +24,93 @@ type Conn struct {
 	// Stream carries Kafka's protocol. It is TCP, or TLS on top of that.
 	Stream net.Conn
 	TCP    *net.TCPConn
+	// Address is the broker's IP address and port.
+	Address string
+	// Versions is what the broker serves. Until the connection is Checked, it is
+	// only what was last heard at this address.
+	Versions compat.Versions
 
-	dialer        *Dialer
-	host, subject string
-	// served is known once kproxy has logged in, and renewAt if that login expires.
-	served  compat.Versions
+	dialer                *Dialer
+	target, host, subject string
+	replies               *bufio.Reader
+	// cluster is the broker's Metadata, once the connection is checked.
+	cluster *kmsg.MetadataResponse
+	// renewAt is set if kproxy's own login expires.
 	renewAt time.Time
 }
+
+// RoundTrip sends req to a broker, and reads its reply into resp.
+type RoundTrip func(req kmsg.Request, resp kmsg.Response) error
 
 // Close ends the connection at once, without waiting to take leave in TLS.
 func (c *Conn) Close() { _ = c.TCP.Close() } // it only fails if it is closed already
 
+// DialOther opens a connection to another broker for the same client, and so
+// with the same rights.
+func (c *Conn) DialOther(ctx context.Context, address string) (*Conn, error) {
+	return c.dialer.DialChecked(ctx, []string{address}, c.subject)
+}
+
 // Ask makes one round trip on a connection that carries no client's requests.
 func (c *Conn) Ask(ctx context.Context, clientID string, req kmsg.Request, resp kmsg.Response) error {
-	if c.LoginDue() {
-		if err := c.RenewLogin(ctx, c.direct(ctx)); err != nil {
-			return err
+	return c.within(ctx, func() error {
+		if c.LoginDue() {
+			if err := c.RenewLogin(ctx, c.ask); err != nil {
+				return err
+			}
 		}
-	}
-	return c.ask(ctx, clientID, req, resp)
+		return c.askAs(clientID, req, resp)
+	})
 }
 
-func (c *Conn) direct(ctx context.Context) RoundTrip {
-	return func(req kmsg.Request, resp kmsg.Response) error { return c.ask(ctx, OwnClientID, req, resp) }
+// within runs f, and closes the connection if ctx ends first.
+func (c *Conn) within(ctx context.Context, f func() error) error {
+	spare := context.AfterFunc(ctx, c.Close)
+	err := f()
+	if !spare() {
+		return ctx.Err()
+	}
+	return err
 }
 
-func (c *Conn) ask(ctx context.Context, clientID string, req kmsg.Request, resp kmsg.Response) error {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = c.TCP.SetDeadline(time.Now()) })()
+func (c *Conn) ask(req kmsg.Request, resp kmsg.Response) error {
+	return c.askAs(OwnClientID, req, resp)
+}
 
-	frame, err := wire.AppendRequest(nil, wire.Header{ClientID: clientID}, nil, req)
+func (c *Conn) askAs(clientID string, req kmsg.Request, resp kmsg.Response) error {
+	if err := c.send(clientID, req); err != nil {
+		return err
+	}
+	frame, err := c.receive()
 	if err != nil {
-		return err
-	}
-	if _, err := c.Stream.Write(frame); err != nil {
-		return err
-	}
-	r := bufio.NewReader(c.Stream)
-	n, err := wire.PeekLen(r, maxOwnReply)
-	if err != nil {
-		return err
-	}
-	frame = make([]byte, n)
-	if _, err := io.ReadFull(r, frame); err != nil {
 		return err
 	}
 	resp.SetVersion(req.GetVersion())
 	_, err = wire.DecodeReply(frame, resp)
 	return err
+}
+
+// send gives each request its index as correlation id.
+func (c *Conn) send(clientID string, requests ...kmsg.Request) (err error) {
+	var frames []byte
+	for i, req := range requests {
+		if frames, err = wire.AppendRequest(frames, wire.Header{ClientID: clientID, CorrelationID: int32(i)}, nil, req); err != nil {
+			return err
+		}
+	}
+	_, err = c.Stream.Write(frames)
+	return err
+}
+
+func (c *Conn) receive() ([]byte, error) {
+	if c.replies == nil {
+		c.replies = bufio.NewReaderSize(c.Stream, wire.SizeLen)
+	}
+	n, err := wire.PeekLen(c.replies, maxOwnReply)
+	if err != nil {
+		return nil, err
+	}
+	frame := make([]byte, n)
+	_, err = io.ReadFull(c.replies, frame)
+	return frame, err
 }

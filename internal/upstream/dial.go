@@ -1,27 +1,24 @@
-// Package upstream opens connections to brokers: TCP, TLS and kproxy's own
-// login. It also knows which API versions the connected brokers serve.
+// Package upstream opens connections to brokers: TCP, TLS, kproxy's own login,
+// and a check of what the broker serves and which cluster it is of.
+//
+// Each connection is checked by itself, so no client depends on what another
+// has found. What is remembered of an address only decides the order in which
+// brokers are tried, and in which questions are put.
 package upstream
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"kproxy/internal/credentials"
 	"kproxy/internal/metrics"
-)
-
-const (
-	dialTimeout      = 5 * time.Second
-	handshakeTimeout = 10 * time.Second
 )
 
 // The steps at which opening a connection can fail.
@@ -29,6 +26,14 @@ var (
 	ErrUnreachable = errors.New("cannot reach the broker")
 	ErrTLS         = errors.New("TLS with the broker failed")
 	ErrLogin       = errors.New("kproxy's own login failed")
+	ErrProtocol    = errors.New("cannot read what the broker answers")
+	// ErrWantsLogin marks a broker that lists its versions, and hangs up on the next request.
+	ErrWantsLogin = errors.New("the broker hung up on a request for Metadata")
+
+	// These come with ErrUnreachable.
+	errDial         = errors.New("no connection")
+	errHangsUp      = errors.New("it hangs up without an answer")
+	errOtherCluster = errors.New("it is of another cluster")
 )
 
 // The reasons in upstream_errors_total.
@@ -39,31 +44,75 @@ const (
 	ReasonProbe      = "probe"
 	ReasonDisconnect = "disconnect"
 	ReasonProtocol   = "protocol"
+	ReasonSilent     = "silent"
+	ReasonClusterID  = "cluster_id"
 )
+
+// Options configure a Dialer.
+type Options struct {
+	Bootstrap []string
+	// ClusterID defaults to the first that is learnt.
+	ClusterID string
+	// Credentials is called for each connection.
+	Credentials func() *credentials.Store
+	Log         *slog.Logger
+	Metrics     *metrics.Metrics
+	Network     Network
+}
+
+// Network is what tests replace.
+type Network struct {
+	Lookup func(ctx context.Context, host string) ([]string, error)
+	// Dial bounds looking a name up, and connecting.
+	Dial time.Duration
+	// HeadStart is how long one broker is waited for before the next is tried too.
+	HeadStart time.Duration
+	// Precedence is how long a bootstrap broker has to name the cluster, before
+	// one that is later in the list may.
+	Precedence time.Duration
+	// A broker that leaves a check unanswered for Silence is silent. Those of the
+	// bootstrap list are checked every Period.
+	Silence, Period time.Duration
+}
+
+// DefaultNetwork finds a bootstrap broker silent within 13 s.
+func DefaultNetwork() Network {
+	return Network{
+		Lookup: net.DefaultResolver.LookupHost,
+		Dial:   5 * time.Second, HeadStart: time.Second, Precedence: 3 * time.Second, Silence: 8 * time.Second, Period: 5 * time.Second,
+	}
+}
 
 // Dialer is safe for concurrent use.
 type Dialer struct {
 	log         *slog.Logger
 	metrics     *metrics.Metrics
 	credentials func() *credentials.Store
+	network     Network
+	bootstrap   []string
 	lost        chan struct{}
 	turn        atomic.Uint32
+	// clusterID is set once.
+	clusterID atomic.Pointer[string]
 
 	mu        sync.Mutex
-	clusterID string
-	brokers   map[string]*broker // by IP address and port, since one name may stand for many
-	down      map[string]bool    // by the address dialled
+	targets   map[string]target   // by the host and port that are dialled
+	endpoints map[string]endpoint // by IP address and port, since one name may stand for many
 }
 
-// NewDialer returns a Dialer that calls current for each connection.
-func NewDialer(log *slog.Logger, m *metrics.Metrics, current func() *credentials.Store, clusterID string) *Dialer {
-	for _, reason := range []string{ReasonDial, ReasonTLS, ReasonLogin, ReasonProbe, ReasonDisconnect, ReasonProtocol} {
-		m.AddUpstreamErrors(reason, 0)
+// NewDialer returns a Dialer, whose Watch the caller runs.
+func NewDialer(o Options) *Dialer {
+	for _, reason := range []string{ReasonDial, ReasonTLS, ReasonLogin, ReasonProbe, ReasonDisconnect, ReasonProtocol, ReasonSilent, ReasonClusterID} {
+		o.Metrics.AddUpstreamErrors(reason, 0)
 	}
-	return &Dialer{
-		log: log, metrics: m, credentials: current, clusterID: clusterID,
-		lost: make(chan struct{}, 1), brokers: map[string]*broker{}, down: map[string]bool{},
+	d := &Dialer{
+		log: o.Log, metrics: o.Metrics, credentials: o.Credentials, network: o.Network, bootstrap: slices.Clone(o.Bootstrap),
+		lost: make(chan struct{}, 1), targets: map[string]target{}, endpoints: map[string]endpoint{},
 	}
+	if o.ClusterID != "" {
+		d.clusterID.Store(&o.ClusterID)
+	}
+	return d
 }
 
 // Lost hints that a client's broker could not be reached, and may have moved.
@@ -77,111 +126,83 @@ func (d *Dialer) ReportLost() {
 	}
 }
 
-// Dial returns a connection to one of targets that is ready for requests. It
-// takes them in turn, and those that were down last. subject is the identity of
-// the client that it is for, if clients have their own.
-func (d *Dialer) Dial(ctx context.Context, targets []string, subject string) (conn *Conn, err error) {
-	var up, down []string
-	first := int(d.turn.Add(1) % uint32(len(targets)))
-	d.mu.Lock()
-	for i := range targets {
-		if target := targets[(first+i)%len(targets)]; d.down[target] {
-			down = append(down, target)
-		} else {
-			up = append(up, target)
-		}
+// Dial returns a connection to one of targets, which it takes in turn. subject
+// is the identity of the client that it is for, if clients have their own.
+//
+// A broker that has accepted the connection is waited for until ctx ends. The
+// connection is Checked, unless the broker seems to want the client's login first.
+func (d *Dialer) Dial(ctx context.Context, targets []string, subject string) (*Conn, error) {
+	if d.clusterID.Load() != nil { // until then, the first in the list is to name it
+		first := int(d.turn.Add(1) % uint32(len(targets)))
+		targets = slices.Concat(targets[first:], targets[:first])
 	}
-	d.mu.Unlock()
-	for _, target := range append(up, down...) {
-		conn, failure := d.dialOne(ctx, target, subject)
-		if failure == nil {
-			return conn, nil
-		}
-		// That another broker is down must not hide why this one refused.
-		if err == nil || errors.Is(err, ErrUnreachable) {
-			err = failure
-		}
-	}
-	return nil, err
+	return firstOf(ctx, targets, d.avoidsTarget, d.network.HeadStart, func(ctx context.Context, target string) (*Conn, error) {
+		return d.dialTarget(ctx, target, subject, d.openAdmitted)
+	})
 }
 
-func (d *Dialer) dialOne(ctx context.Context, target, subject string) (*Conn, error) {
-	host, _, _ := net.SplitHostPort(target) // dialling finds fault with it
-	conn, err := d.open(ctx, target, host, subject)
+// DialChecked is Dial for a connection on which no client will log in.
+func (d *Dialer) DialChecked(ctx context.Context, targets []string, subject string) (*Conn, error) {
+	conn, err := d.Dial(ctx, targets, subject)
 	if err != nil {
 		return nil, err
 	}
-	if err := conn.logIn(ctx); err != nil {
+	if err := conn.within(ctx, func() error { return conn.Check(ctx, conn.ask, false) }); err != nil {
 		conn.Close()
 		return nil, err
 	}
 	return conn, nil
 }
 
-// open connects to address, which must prove to be host.
-func (d *Dialer) open(ctx context.Context, address, host, subject string) (*Conn, error) {
-	config, err := d.credentials().Client(host, subject)
-	if err != nil {
-		return nil, err
+// destination is one address of a target, and whom the connection is for.
+type destination struct{ target, address, subject string }
+
+type openFunc func(context.Context, destination) (*Conn, error)
+
+// dialTarget returns a connection to one of the addresses that target stands for.
+func (d *Dialer) dialTarget(ctx context.Context, target, subject string, open openFunc) (conn *Conn, err error) {
+	addresses, err := d.resolve(ctx, target)
+	if err == nil {
+		// A third is about what Go's own dialer gives an address family that may not work.
+		conn, err = firstOf(ctx, addresses, d.avoidsAddress, d.network.HeadStart/3, func(ctx context.Context, address string) (*Conn, error) {
+			return open(ctx, destination{target, address, subject})
+		})
 	}
-	tcp, err := d.dialTCP(ctx, address)
-	if err != nil {
-		return nil, err
+	if ctx.Err() == nil {
+		d.noteTarget(target, addresses, err)
 	}
-	conn := &Conn{Stream: tcp, TCP: tcp, dialer: d, host: host, subject: subject}
-	if config == nil {
-		return conn, nil
+	return conn, err
+}
+
+func (d *Dialer) resolve(ctx context.Context, target string) ([]string, error) {
+	host, port, err := net.SplitHostPort(target)
+	if err != nil || host == "" {
+		return []string{target}, nil // dialling makes of it what it can
 	}
-	secured := tls.Client(tcp, config)
-	limited, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, d.network.Dial)
 	defer cancel()
-	if err := secured.HandshakeContext(limited); err != nil {
-		conn.Close()
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-		d.metrics.AddUpstreamErrors(ReasonTLS, 1)
-		return nil, fmt.Errorf("%w: %s: %w%s", ErrTLS, address, err, likelyCause(err))
-	}
-	conn.Stream = secured
-	return conn, nil
-}
-
-func likelyCause(handshake error) string {
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](handshake); ok {
-		return "; see upstream.tls.ca_file and upstream.tls.server_name"
-	}
-	if _, ok := errors.AsType[tls.RecordHeaderError](handshake); ok || errors.Is(handshake, io.EOF) || errors.Is(handshake, syscall.ECONNRESET) {
-		return "; its listener may be plain"
-	}
-	return ""
-}
-
-// IsAlert reports whether err is the peer's own TLS alert. Under TLS 1.3 that is
-// how a refused certificate shows, after a handshake that seemed to succeed.
-func IsAlert(err error) bool {
-	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "remote error"
-}
-
-// dialTCP logs an outage once when it begins, and once when it ends.
-func (d *Dialer) dialTCP(ctx context.Context, address string) (*net.TCPConn, error) {
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
-	if err != nil && ctx.Err() != nil {
-		return nil, ctx.Err()
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	wasDown := d.down[address]
+	ips, err := d.network.Lookup(ctx, host)
 	if err != nil {
-		d.metrics.AddUpstreamErrors(ReasonDial, 1)
-		if d.down[address] = true; !wasDown {
-			d.log.Warn("cannot reach the broker; kproxy will keep trying", "broker", address, "error", err)
-		}
-		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+		return nil, fmt.Errorf("%w: %w: %w", ErrUnreachable, errDial, err)
 	}
-	if delete(d.down, address); wasDown {
-		d.log.Info("the broker is reachable", "broker", address)
+	addresses := make([]string, len(ips))
+	for i, ip := range ips {
+		addresses[i] = net.JoinHostPort(ip, port)
 	}
-	return conn.(*net.TCPConn), nil
+	return addresses, nil
+}
+
+// openAdmitted is open for a broker that must be of the cluster.
+func (d *Dialer) openAdmitted(ctx context.Context, to destination) (*Conn, error) {
+	silence := time.AfterFunc(d.network.Silence, func() { d.noteSilent(to.address) })
+	conn, err := d.open(ctx, to)
+	silence.Stop()
+	if err != nil || !conn.Checked() {
+		return conn, err
+	}
+	if err := d.admit(ctx, conn); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
 }

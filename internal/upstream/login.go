@@ -10,21 +10,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// RoundTrip sends req to a broker, and reads its reply into resp.
-type RoundTrip func(req kmsg.Request, resp kmsg.Response) error
-
-// logIn does nothing unless kproxy has a login of its own.
-func (c *Conn) logIn(ctx context.Context) (err error) {
-	if c.dialer.credentials().Options().SASL == nil {
-		return nil
+// logIn is for a new connection.
+func (c *Conn) logIn(ctx context.Context) error {
+	if err := c.askVersions(c.ask); err != nil {
+		return c.loginFailed(err)
 	}
-	if c.served, err = c.askVersions(ctx); err != nil {
-		return c.loginFailed(ctx, err)
+	if !c.Versions.Serves(kmsg.SASLHandshake, 1) {
+		return c.loginFailed(errors.New("upstream.sasl needs Kafka 1.0 or later"))
 	}
-	if !c.served.Serves(kmsg.SASLHandshake, 1) {
-		return c.loginFailed(ctx, errors.New("upstream.sasl needs Kafka 1.0 or later"))
-	}
-	return c.RenewLogin(ctx, c.direct(ctx))
+	return c.login(ctx, c.ask)
 }
 
 // LoginDue reports whether kproxy's login must be renewed before the next
@@ -35,10 +29,21 @@ func (c *Conn) LoginDue() bool { return !c.renewAt.IsZero() && time.Now().After(
 // RenewLogin logs in with the current password. Nothing else may be under way
 // on the connection.
 func (c *Conn) RenewLogin(ctx context.Context, do RoundTrip) error {
+	err := c.login(ctx, do)
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return c.dialer.noteFailure(c.Address, err)
+}
+
+func (c *Conn) login(ctx context.Context, do RoundTrip) error {
 	start := time.Now()
 	lifetime, err := c.authenticate(ctx, do)
 	if err != nil {
-		return c.loginFailed(ctx, err)
+		return c.loginFailed(err)
 	}
 	if c.renewAt = (time.Time{}); lifetime > 0 {
 		// The second half is for requests that wait in the broker behind a long poll.
@@ -48,12 +53,8 @@ func (c *Conn) RenewLogin(ctx context.Context, do RoundTrip) error {
 	return nil
 }
 
-func (c *Conn) loginFailed(ctx context.Context, cause error) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	c.dialer.metrics.AddUpstreamErrors(ReasonLogin, 1)
-	return fmt.Errorf("%w: %v: %w", ErrLogin, c.TCP.RemoteAddr(), cause)
+func (c *Conn) loginFailed(cause error) error {
+	return fmt.Errorf("%w: %s: %w", ErrLogin, c.Address, cause)
 }
 
 // authenticate returns how long the login lasts, or zero if it does not expire.
@@ -65,7 +66,7 @@ func (c *Conn) authenticate(ctx context.Context, do RoundTrip) (time.Duration, e
 	session, token, err := mechanism.Authenticate(ctx, c.host)
 	for err == nil {
 		req, resp := kmsg.NewPtrSASLAuthenticateRequest(), kmsg.NewPtrSASLAuthenticateResponse()
-		req.Version, req.SASLAuthBytes = min(c.served[kmsg.SASLAuthenticate].Max, req.MaxVersion()), token
+		req.Version, req.SASLAuthBytes = min(c.Versions[kmsg.SASLAuthenticate].Max, req.MaxVersion()), token
 		if err := do(req, resp); err != nil {
 			return 0, err
 		}
