@@ -46,7 +46,7 @@ func (r *router) discover(listed bool) {
 				reported = err.Error()
 				r.proxy.log.Error("clients cannot be served", "error", err)
 			}
-		case errors.Is(err, upstream.ErrWantsLogin), errors.Is(err, errNoCertificate):
+		case errors.Is(err, upstream.ErrWantsLogin) && !errors.Is(err, upstream.ErrUnreachable), errors.Is(err, errNoCertificate):
 			retry, lost = min(2*retry, longestRetryWhenRefused), nil
 			if reported == "" && !listed && r.Mode.routesNodes() {
 				reported = err.Error()

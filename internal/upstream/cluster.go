@@ -26,7 +26,7 @@ func (d *Dialer) admit(ctx context.Context, c *Conn) error {
 		return nil
 	}
 	d.noteCluster(c, id)
-	return fmt.Errorf("%w: %s: %w, %s", ErrUnreachable, c.Address, errOtherCluster, id)
+	return fmt.Errorf("%w: %s is of another cluster, %s", ErrUnreachable, c.Address, id)
 }
 
 // chooseCluster settles on c's cluster, unless a broker that is earlier in the

@@ -30,10 +30,9 @@ var (
 	// ErrWantsLogin marks a broker that lists its versions, and hangs up on the next request.
 	ErrWantsLogin = errors.New("the broker hung up on a request for Metadata")
 
-	// These come with ErrUnreachable.
-	errDial         = errors.New("no connection")
-	errHangsUp      = errors.New("it hangs up without an answer")
-	errOtherCluster = errors.New("it is of another cluster")
+	// errDial comes with ErrUnreachable, which also covers a broker that hangs up on
+	// every connection, or is of another cluster.
+	errDial = errors.New("no connection")
 )
 
 // The reasons in upstream_errors_total.

@@ -13,7 +13,7 @@ import (
 // logIn is for a new connection.
 func (c *Conn) logIn(ctx context.Context) error {
 	if err := c.askVersions(c.ask); err != nil {
-		return c.loginFailed(err)
+		return err
 	}
 	if !c.Versions.Serves(kmsg.SASLHandshake, 1) {
 		return c.loginFailed(errors.New("upstream.sasl needs Kafka 1.0 or later"))

@@ -197,7 +197,7 @@ func (d *Dialer) noteFailure(address string, err error) error {
 		if d.noteMute(address, ReasonProbe) {
 			d.log.Warn("the broker hangs up on new connections; it may be at its connection limit, or want TLS", "broker", address, "error", err)
 		}
-		return fmt.Errorf("%w: %s: %w: %w", ErrUnreachable, address, errHangsUp, err)
+		return fmt.Errorf("%w: %s hangs up: %w", ErrUnreachable, address, err)
 	}
 	return err
 }

@@ -22,7 +22,7 @@ func (d *Dialer) Watch(ctx context.Context) {
 		watchers.Go(func() {
 			for wait := time.Duration(0); sleep(ctx, wait); {
 				next := time.Now().Add(d.network.Period)
-				if err := d.visitAll(ctx, target); errors.Is(err, ErrTLS) || errors.Is(err, ErrLogin) {
+				if err := d.visitAll(ctx, target); (errors.Is(err, ErrTLS) || errors.Is(err, ErrLogin)) && !hungUp(err) {
 					next = time.Now().Add(refusedPeriods * d.network.Period)
 				}
 				wait = time.Until(next)

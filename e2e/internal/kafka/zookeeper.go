@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -18,7 +19,7 @@ import (
 	"kproxy/e2e/internal/tools"
 )
 
-// OldBroker is one Kafka 0.10 broker, node 1, with its ZooKeeper.
+// OldBroker is one Kafka 0.8 to 0.10 broker, node 1, with its ZooKeeper.
 type OldBroker struct {
 	Addr netip.AddrPort
 
@@ -26,7 +27,7 @@ type OldBroker struct {
 	zookeeper netip.AddrPort
 }
 
-// StartOld starts a 0.10 release that lasts as long as the test, and waits until it serves.
+// StartOld starts such a release that lasts as long as the test, and waits until it serves.
 func StartOld(t testing.TB, release string) *OldBroker {
 	t.Helper()
 	port := loopback.Reserve(t)
@@ -43,6 +44,8 @@ func StartOld(t testing.TB, release string) *OldBroker {
 	})
 	b.serve(t, "kafka.Kafka", b.Addr, map[string]string{
 		"broker.id":                        "1",
+		"host.name":                        b.Addr.Addr().String(), // 0.8 has no listeners
+		"port":                             fmt.Sprint(b.Addr.Port()),
 		"listeners":                        "PLAINTEXT://" + b.Addr.String(),
 		"log.dirs":                         t.TempDir(),
 		"zookeeper.connect":                b.zookeeper.String(),
@@ -55,11 +58,17 @@ func StartOld(t testing.TB, release string) *OldBroker {
 		"log.index.size.max.bytes":         "262144",
 	})
 
+	conn := b.Dial(t)
+	defer conn.Close()
+	if strings.HasPrefix(release, "0.8.") { // It garbles its refusal of what follows.
+		suite.WaitFor(t, func() error {
+			return kerr.ErrorForCode(Do[*kmsg.MetadataResponse](conn, MetadataRequest(0, "first")).Topics[0].ErrorCode)
+		})
+		return b
+	}
 	// This creates the offsets topic, which the broker can do only once it has registered.
 	find := kmsg.NewPtrFindCoordinatorRequest()
 	find.CoordinatorKey = "any"
-	conn := b.Dial(t)
-	defer conn.Close()
 	suite.WaitFor(t, func() error { return kerr.ErrorForCode(Do[*kmsg.FindCoordinatorResponse](conn, find).ErrorCode) })
 	return b
 }
