@@ -135,6 +135,7 @@ func expectReset(t *testing.T, address string) {
 	conn, err := net.Dial("tcp", address)
 	if err == nil {
 		defer conn.Close()
+		_ = conn.SetDeadline(time.Now().Add(brokertest.Patience)) // it fails after a reset, as the read will
 		_, err = conn.Read(make([]byte, 1))
 	}
 	if !errors.Is(err, syscall.ECONNRESET) {

@@ -63,9 +63,9 @@ func (d *Dialer) noteCluster(c *Conn, foreign string) {
 	if foreign != "" {
 		d.metrics.AddUpstreamErrors(ReasonClusterID, 1)
 	}
-	switch {
-	case foreign == was.foreign:
-	case foreign == "":
+	switch foreign {
+	case was.foreign:
+	case "":
 		d.log.Info("the broker is no longer of another cluster", "broker", c.target, "address", c.Address)
 	default:
 		d.log.Error("a broker of another cluster gets no requests; see upstream.bootstrap and upstream.cluster_id",
