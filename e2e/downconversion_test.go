@@ -112,7 +112,12 @@ func TestFetchV4AndLaterKeepMarkersAndTheAbortedList(t *testing.T) {
 		wantEqual(t, "aborted list", fmt.Sprint(got.AbortedTransactions), fmt.Sprint(want.AbortedTransactions))
 		wantEqual(t, "last stable offset", got.LastStableOffset, want.LastStableOffset)
 		wantUntouched(t, "markers", markers(kafka.Batches(t, got)), markers(kafka.Batches(t, want)))
-		wantBatches(t, "records", kafka.Batches(t, got), batch.V2, batch.LZ4, batch.Records(kafka.Batches(t, want)))
+		aborted := abortedIn(kafka.Batches(t, want), want.AbortedTransactions)
+		only := func(answer kmsg.FetchResponseTopicPartition, isAborted bool) []batch.Batch {
+			return slices.DeleteFunc(kafka.Batches(t, answer), func(b batch.Batch) bool { return aborted[b.LastOffset] != isAborted })
+		}
+		wantBatches(t, "records", only(got, false), batch.V2, batch.LZ4, batch.Records(only(want, false)))
+		wantUntouched(t, "aborted batches", only(got, true), only(want, true))
 	}
 }
 

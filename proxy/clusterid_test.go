@@ -175,3 +175,35 @@ func TestAHangUpThatLooksLikeAWantedLoginHidesNoCluster(t *testing.T) {
 	expectReset(t, r.proxy.Addr().String()) // with no request, so the check is no longer put off
 	wantNoRequests(t, broker)
 }
+
+func TestAKnownForeignBrokerGetsNoLoginWhileOursIsPaused(t *testing.T) {
+	ours, theirs := wantingLogin(t, "ours"), wantingLogin(t, "theirs")
+	r := startPaced(t, often, proxy.Options{ClusterID: "ours"}, ours, theirs)
+	for r.log.count("another cluster") == 0 {
+		c := logIn(r.dial())
+		c.Send(ping())
+		_, _ = c.Next()
+	}
+	before, resume := len(theirs.Requests(kmsg.SASLHandshake)), ours.Pause()
+	r.awaitLog("is silent")
+	clients := []*brokertest.Client{r.dial(), r.dial(), r.dial(), r.dial()}
+	for _, c := range clients {
+		c.Send(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
+	}
+	r.awaitErrors(r.metric("upstream_errors_total", "reason=silent")+1, "silent")
+	resume()
+	for _, c := range clients {
+		c.Receive()
+	}
+	equal(t, "logins at the other cluster", len(theirs.Requests(kmsg.SASLHandshake)), before)
+}
+
+// A broker takes a client's software from the last ApiVersions on its connection.
+func TestTheCheckAfterALoginDoesNotAskForVersionsAgain(t *testing.T) {
+	b := wantingLogin(t, "ours")
+	c := logIn(startPaced(t, rarely, proxy.Options{}, b).dial())
+	c.Do(ping())
+	for _, own := range b.OwnRequests(kmsg.ApiVersions) {
+		equal(t, "on the client's connection", own.Conn == b.Last(t, kmsg.Heartbeat).Conn, false)
+	}
+}

@@ -310,3 +310,13 @@ func TestAShareFetchIsNeverTrimmed(t *testing.T) {
 		t.Errorf("%d bytes became %d", 3*len(records), size)
 	}
 }
+
+func TestARuleKeepsToThePartitionLimitOfAFetchThatHasNoOther(t *testing.T) {
+	t.Parallel()
+	r := start(t, fetching(to(codec.None)))
+	large := []batchtest.Record{{Value: make([]byte, 200_000)}}
+	r.broker.SetLog(0, batchtest.V2(codec.Gzip, large))
+	req := brokertest.Fetch(2, 0)
+	req.Topics[0].Partitions[0].PartitionMaxBytes = 100_000
+	holds(t, fetch(r.dial(), req)[0].RecordBatches, 1, codec.Gzip, large)
+}

@@ -137,7 +137,7 @@ func (p *Proxy) connect(tcp *net.TCPConn, targets targetsFunc) (*conn, error) {
 			return nil, context.Cause(w.ctx)
 		}
 		p.dialer.ReportLost()
-		if !upstream.MayBePaused(err) || !w.hasWrite.Load() {
+		if !upstream.MayBePaused(err) || !w.hasOneWay.Load() {
 			return nil, err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"kproxy/internal/compat"
 	"kproxy/internal/exchange"
 	"kproxy/internal/upstream"
 	"kproxy/internal/wire"
@@ -23,8 +24,8 @@ func (c *conn) renewLogin() error {
 }
 
 // Admit checks a broker that could not be checked before the client's login.
-func (c *conn) Admit(loggedIn bool) error {
-	return c.link.Check(c.ctx, func(req kmsg.Request, resp kmsg.Response) error { return c.askOwn(c.header, req, resp) }, loggedIn)
+func (c *conn) Admit(told compat.Versions, loggedIn bool) error {
+	return c.link.Check(c.ctx, func(req kmsg.Request, resp kmsg.Response) error { return c.askOwn(c.header, req, resp) }, told, loggedIn)
 }
 
 // askOwn is an exclusive round trip under kproxy's name. The log names cause if it fails.

@@ -97,7 +97,7 @@ func TestWritesWaitForAPausedBrokerThoughTheirClientsLeave(t *testing.T) {
 	}
 }
 
-func TestAWriteOutlastsAttemptsToConnectThatTimeOut(t *testing.T) {
+func TestOnlyAWriteWithoutAcksOutlastsAttemptsToConnectThatTimeOut(t *testing.T) {
 	var timesOut atomic.Bool
 	timesOut.Store(true)
 	r := startPaced(t, func(n *upstream.Network) {
@@ -113,7 +113,9 @@ func TestAWriteOutlastsAttemptsToConnectThatTimeOut(t *testing.T) {
 	t.Parallel()
 	r.writeAndLeave()
 	expectReset(t, r.proxy.Addr().String()) // one with nothing to lose
-	expectReset(t, r.proxy.Addr().String())
+	repeats := r.dial()
+	repeats.Send(brokertest.Produce(2, textFor(2, codec.None)))
+	repeats.ExpectClosed()
 	timesOut.Store(false)
 	r.awaitTranslatedWrites(1)
 }
@@ -273,4 +275,18 @@ func TestABootstrapBrokerThatWasDownGetsClientsAgain(t *testing.T) {
 	equal(t, "requests at the other", r.heartbeats(2, other), 2)
 	back := brokertest.StartAt(t, brokertest.Kafka4(), address)
 	brokertest.Eventually(t, "it has a client", func() bool { return r.heartbeats(1, back) == 1 })
+}
+
+func TestAClientMovesOnFromASilentBrokerToOneThatWasDown(t *testing.T) {
+	address, other := loopback(brokertest.ReservePort(t)), member(t, "ours")
+	r := startPaced(t, func(n *upstream.Network) {
+		rarely(n)
+		n.HeadStart = 50 * time.Millisecond
+	}, proxy.Options{Bootstrap: []string{address, other.Addr()}}, other)
+	r.awaitLog("cannot reach the broker")
+	r.awaitLog("routing to a broker")
+	defer other.Pause()()
+	back := brokertest.StartAt(t, brokertest.Kafka4(), address)
+	r.dial().Do(ping())
+	equal(t, "requests at the one that is back", len(back.Requests(kmsg.Heartbeat)), 1)
 }

@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"kproxy/internal/upstream"
 	"kproxy/internal/wire"
 )
@@ -21,16 +19,16 @@ var network = upstream.DefaultNetwork()
 // readAheadAfter keeps the cost of waiting from clients whose broker is well.
 const readAheadAfter = 100 * time.Millisecond
 
-// waiting is a client whose broker has not answered yet. A write would wait in a
-// paused broker's socket for as long as it takes, so here it does too. But a client
-// that gives up with none must be let go, or its retries would fill max_connections.
+// waiting is a client whose broker has not answered yet. A write with acks=0 would
+// wait in a paused broker's socket for as long as it takes, so here it does too. A
+// client that gives up on anything else will repeat it, and must be let go.
 type waiting struct {
 	// ctx ends when there is nothing left to wait for.
 	ctx context.Context
 	// requests holds what has been read meanwhile. It is for after stop.
-	requests *window
-	hasWrite atomic.Bool
-	stop     func()
+	requests  *window
+	hasOneWay atomic.Bool
+	stop      func()
 }
 
 func (p *Proxy) startWaiting(client *socket) *waiting {
@@ -54,7 +52,7 @@ func (p *Proxy) startWaiting(client *socket) *waiting {
 	return w
 }
 
-// readAhead returns an error if the client's input ends with no write in it.
+// readAhead returns an error if the client's input ends with no write with acks=0 in it.
 func (w *waiting) readAhead() error {
 	for w.requests.Buffered() < windowBytes {
 		_, err := w.requests.Peek(w.requests.Buffered() + 1)
@@ -64,24 +62,22 @@ func (w *waiting) readAhead() error {
 		if err != nil {
 			return err
 		}
-		if beginsWrite(w.requests.Bytes()) {
+		if beginsOneWay(w.requests.Bytes()) {
+			w.hasOneWay.Store(true)
 			break
 		}
 	}
-	w.hasWrite.Store(true) // or too much to tell
 	return nil
 }
 
-// beginsWrite reports whether a Produce request begins in frames.
-func beginsWrite(frames []byte) bool {
-	for {
-		if h, err := wire.ParseHeader(frames, ""); err == nil && h.Key == kmsg.Produce {
-			return true
-		}
+// beginsOneWay reports whether a Produce request with acks=0 begins in frames.
+func beginsOneWay(frames []byte) bool {
+	for !wire.IsOneWay(frames) {
 		frame := wire.Whole(frames)
 		if frame == nil {
 			return false
 		}
 		frames = frames[len(frame):]
 	}
+	return true
 }

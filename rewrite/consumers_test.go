@@ -209,3 +209,13 @@ func TestAShareFetchKeepsTheLeadingBatchesIfAskedTo(t *testing.T) {
 		t.Errorf("error %v after %d bytes, want one at offset 9000 after %d", res.Err, res.In, len(good))
 	}
 }
+
+func TestABatchWithAHoleAndTheNextShareTheConsumersLimit(t *testing.T) {
+	const limit = 100_000
+	holed := batchtest.V2(codec.Zstd, []batchtest.Record{{Value: make([]byte, 1<<20)}, {Offset: 2}})
+	next := batchtest.V2(codec.Zstd, []batchtest.Record{{Offset: 3, Value: batchtest.Noise(rand.New(rand.NewPCG(1, 1)), 70_000)}})
+	part := rewrite.Partition{Records: slices.Concat(holed, next), Policy: rewrite.Policy{Target: to(codec.Snappy)}, MaxBatchBytes: limit}
+	if res := run(t, rewriter.Fetch, limit, part).Results[0]; res.Out > limit || res.In != len(part.Records) {
+		t.Errorf("%d of %d bytes became %d", res.In, len(part.Records), res.Out)
+	}
+}

@@ -76,7 +76,10 @@ func (w *worker) runSpan(j *job, r room) (outcome, error) {
 func (w *worker) runUnits(j *job, r room) (outcome, error) {
 	span, part, first := j.span, j.part, r.first
 	o := outcome{taken: span[:0]}
-	mergeFrom := 0
+	opening, mergeFrom := 0, 0
+	if j.turn == 0 {
+		opening = openingLen(span)
+	}
 	if part.Policy.Target.Merge == MergeNone || w.dir == produce || r.requiredOnly {
 		mergeFrom = len(span)
 	}
@@ -85,7 +88,9 @@ func (w *worker) runUnits(j *job, r room) (outcome, error) {
 		if size := len(o.output()); o.units > 0 {
 			r.first, r.cutTo = r.all-size, 0
 		} else {
-			r.first, r.batch = first-size, r.batch-size
+			// What has to go with this unit, before and after it, shares its limit.
+			after := max(opening-len(o.taken)-int(record.DeclaredLen(span[len(o.taken):])), 0)
+			r.first, r.batch = first-size, r.batch-size-after
 		}
 		var c conversion
 		var err error

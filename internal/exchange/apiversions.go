@@ -34,7 +34,9 @@ func (x *exchange) editAPIVersions(frame Frame) (Frame, error) {
 	if err != nil {
 		return frame, err
 	}
-	compat.VersionsOf(resp).Advertise(resp)
+	versions := compat.VersionsOf(resp)
+	x.told.Store(versions)
+	versions.Advertise(resp)
 	return x.encodeReply(reply, 0, resp)
 }
 

@@ -155,6 +155,7 @@ func (f *fetching) convert(reply received, resp *kmsg.FetchResponse, parts asked
 			s.input.Offset = f.jumps.position(a)
 			if f.req.Version < compat.FetchMaxBytes {
 				s.input.MaxBytes = max(int(a.PartitionMaxBytes), 1)
+				s.input.MaxBatchBytes = s.input.MaxBytes
 			}
 		}
 	}

@@ -112,12 +112,12 @@ func (s *script) Answer(reply Frame) error {
 
 func (s *script) AskElsewhere(string, kmsg.Request, kmsg.Response) error { return io.EOF }
 
-func (s *script) Draining() bool                  { return false }
-func (s *script) Sleep(time.Duration) error       { return nil }
-func (s *script) StreamTokensUntilRequest() error { return nil }
-func (s *script) StreamToken() error              { return nil }
-func (s *script) BrokerVersions() compat.Versions { return s.versions }
-func (s *script) Admit(bool) error                { return nil }
+func (s *script) Draining() bool                    { return false }
+func (s *script) Sleep(time.Duration) error         { return nil }
+func (s *script) StreamTokensUntilRequest() error   { return nil }
+func (s *script) StreamToken() error                { return nil }
+func (s *script) BrokerVersions() compat.Versions   { return s.versions }
+func (s *script) Admit(compat.Versions, bool) error { return nil }
 
 func (s *script) Advertise(int32, string, int32) (string, int32, error) { return "proxy", 1, nil }
 func (s *script) Unroutable(int32) bool                                 { return false }

@@ -65,7 +65,8 @@ type Relay interface {
 	StreamTokensUntilRequest() error
 	// Admit returns once the broker is known to serve this connection, and to be of
 	// the right cluster. It may be exclusive, and works while draining too.
-	Admit(loggedIn bool) error
+	// told is what the broker has answered to this client's ApiVersions, or nil.
+	Admit(told compat.Versions, loggedIn bool) error
 	// BrokerVersions returns what the broker serves. Before Admit it may be out
 	// of date, or empty.
 	BrokerVersions() compat.Versions

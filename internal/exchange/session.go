@@ -61,6 +61,8 @@ type Session struct {
 	log   *slog.Logger
 	zone  *metrics.Zone
 
+	// told has the compat.Versions of the reply to the client's own ApiVersions.
+	told atomic.Value
 	// unroutableReplica is the last that this consumer was told to read from.
 	unroutableReplica atomic.Pointer[int32]
 
@@ -134,7 +136,8 @@ func (s *Session) Handle(h wire.Header) error {
 	}
 	// This comes before kproxy spends memory or a codec on the connection, too.
 	if !s.admitted && !precedesLogin(h.Key) {
-		if err := s.relay.Admit(s.loggedIn); err != nil {
+		told, _ := s.told.Load().(compat.Versions)
+		if err := s.relay.Admit(told, s.loggedIn); err != nil {
 			return err
 		}
 		s.admitted = true

@@ -24,11 +24,16 @@ func (c *Conn) Brokers() []kmsg.MetadataResponseBroker { return c.cluster.Broker
 // Check makes up for a check that Dial had to put off. Nothing else may be under
 // way on the connection, which must end if it fails. A broker that still wants a
 // login hangs up, as it would on the client's request.
-func (c *Conn) Check(ctx context.Context, do RoundTrip, loggedIn bool) error {
+//
+// told is what the broker has told the client on this connection, or nil. Asking
+// again would make the broker forget the client's software.
+func (c *Conn) Check(ctx context.Context, do RoundTrip, told compat.Versions, loggedIn bool) error {
 	if c.Checked() {
 		return nil
 	}
-	if err := c.askVersions(do); err != nil {
+	if told != nil {
+		c.Versions = told
+	} else if err := c.askVersions(do); err != nil {
 		return err
 	}
 	if err := c.askCluster(do); err != nil {

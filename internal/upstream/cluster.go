@@ -57,18 +57,18 @@ func (d *Dialer) chooseCluster(ctx context.Context, c *Conn) error {
 }
 
 // noteCluster counts a broker of another cluster each time, and logs it once.
-// foreign is that cluster's id, or empty if the broker is let through.
-func (d *Dialer) noteCluster(c *Conn, foreign string) {
-	was := d.update(c.Address, func(e *endpoint) { e.foreign = foreign })
-	if foreign != "" {
+// id is that cluster's id, or empty if the broker is let through.
+func (d *Dialer) noteCluster(c *Conn, id string) {
+	was := d.update(c.Address, func(e *endpoint) { e.foreign = id })
+	if id != "" {
 		d.metrics.AddUpstreamErrors(ReasonClusterID, 1)
 	}
-	switch foreign {
+	switch id {
 	case was.foreign:
 	case "":
 		d.log.Info("the broker is no longer of another cluster", "broker", c.target, "address", c.Address)
 	default:
 		d.log.Error("a broker of another cluster gets no requests; see upstream.bootstrap and upstream.cluster_id",
-			"broker", c.target, "address", c.Address, "broker_cluster_id", foreign, "cluster_id", *d.clusterID.Load())
+			"broker", c.target, "address", c.Address, "broker_cluster_id", id, "cluster_id", *d.clusterID.Load())
 	}
 }

@@ -135,7 +135,7 @@ func (d *Dialer) Dial(ctx context.Context, targets []string, subject string) (*C
 		first := int(d.turn.Add(1) % uint32(len(targets)))
 		targets = slices.Concat(targets[first:], targets[:first])
 	}
-	return firstOf(ctx, targets, d.avoidsTarget, d.network.HeadStart, func(ctx context.Context, target string) (*Conn, error) {
+	return firstOf(ctx, targets, d.targetStanding, d.network.HeadStart, func(ctx context.Context, target string) (*Conn, error) {
 		return d.dialTarget(ctx, target, subject, d.openAdmitted)
 	})
 }
@@ -146,7 +146,7 @@ func (d *Dialer) DialChecked(ctx context.Context, targets []string, subject stri
 	if err != nil {
 		return nil, err
 	}
-	if err := conn.within(ctx, func() error { return conn.Check(ctx, conn.ask, false) }); err != nil {
+	if err := conn.within(ctx, func() error { return conn.Check(ctx, conn.ask, nil, false) }); err != nil {
 		conn.Close()
 		return nil, err
 	}
@@ -163,7 +163,7 @@ func (d *Dialer) dialTarget(ctx context.Context, target, subject string, open op
 	addresses, err := d.resolve(ctx, target)
 	if err == nil {
 		// A third is about what Go's own dialer gives an address family that may not work.
-		conn, err = firstOf(ctx, addresses, d.avoidsAddress, d.network.HeadStart/3, func(ctx context.Context, address string) (*Conn, error) {
+		conn, err = firstOf(ctx, addresses, d.addressStanding, d.network.HeadStart/3, func(ctx context.Context, address string) (*Conn, error) {
 			return open(ctx, destination{target, address, subject})
 		})
 	}

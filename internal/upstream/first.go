@@ -9,25 +9,31 @@ import (
 
 type dialFunc func(ctx context.Context, candidate string) (*Conn, error)
 
-// firstOf returns a connection to one of the candidates. Those to avoid are
-// tried only once all the others have failed.
-func firstOf(ctx context.Context, candidates []string, avoid func(string) bool, headStart time.Duration, dial dialFunc) (*Conn, error) {
+// standing is what was last seen of a candidate. The lowest is tried first.
+type standing uint8
+
+const (
+	well standing = iota
+	unresponsive
+	foreign
+)
+
+// firstOf returns a connection to one of the candidates. Those of another cluster
+// are tried only once all the others have failed, since one may be only paused.
+func firstOf(ctx context.Context, candidates []string, standingOf func(string) standing, headStart time.Duration, dial dialFunc) (*Conn, error) {
 	if len(candidates) == 1 {
 		return dial(ctx, candidates[0])
 	}
-	var preferred, avoided []string
+	var by [foreign + 1][]string
 	for _, c := range candidates {
-		if avoid(c) {
-			avoided = append(avoided, c)
-		} else {
-			preferred = append(preferred, c)
-		}
+		s := standingOf(c)
+		by[s] = append(by[s], c)
 	}
-	conn, err := race(ctx, preferred, headStart, dial)
+	conn, err := race(ctx, append(by[well], by[unresponsive]...), headStart, dial)
 	if conn != nil {
 		return conn, nil
 	}
-	conn, lastErr := race(ctx, avoided, headStart, dial)
+	conn, lastErr := race(ctx, by[foreign], headStart, dial)
 	if conn != nil {
 		return conn, nil
 	}

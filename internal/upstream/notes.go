@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"kproxy/internal/compat"
@@ -66,17 +65,33 @@ func (d *Dialer) update(address string, change func(*endpoint)) endpoint {
 	return was
 }
 
-func (d *Dialer) avoidsAddress(address string) bool {
-	e := d.endpoint(address)
-	return e.down || e.mute != "" || e.foreign != ""
+func (d *Dialer) addressStanding(address string) standing {
+	switch e := d.endpoint(address); {
+	case e.foreign != "":
+		return foreign
+	case e.down || e.mute != "":
+		return unresponsive
+	default:
+		return well
+	}
 }
 
-func (d *Dialer) avoidsTarget(name string) bool {
+// targetStanding is that of the target's best address.
+func (d *Dialer) targetStanding(name string) standing {
 	d.mu.Lock()
 	t := d.targets[name]
 	d.mu.Unlock()
-	usable := func(address string) bool { return !d.avoidsAddress(address) }
-	return t.down || len(t.addresses) > 0 && !slices.ContainsFunc(t.addresses, usable)
+	switch {
+	case t.down:
+		return unresponsive
+	case len(t.addresses) == 0:
+		return well
+	}
+	best := foreign
+	for _, address := range t.addresses {
+		best = min(best, d.addressStanding(address))
+	}
+	return best
 }
 
 // awaitFirstContact gives one connection a head start at finding a broker's manner,

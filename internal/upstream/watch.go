@@ -39,12 +39,12 @@ func (d *Dialer) visitAll(ctx context.Context, target string) error {
 	for _, address := range addresses {
 		go func() { results <- d.visit(ctx, destination{target: target, address: address}) }()
 	}
-	well := false
+	answered := false
 	for range addresses {
 		failure := <-results
-		well, err = well || failure == nil, moreTelling(err, failure)
+		answered, err = answered || failure == nil, moreTelling(err, failure)
 	}
-	if well {
+	if answered {
 		err = nil
 	}
 	if ctx.Err() == nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Versions at which the layout of Produce changed.
@@ -78,6 +79,20 @@ func WalkProduce(body []byte, version int16, visit func(topic, records []byte)) 
 		return ProduceOutline{}, fmt.Errorf("%w: the Produce v%d request is cut short", ErrMalformed, version)
 	}
 	return ProduceOutline{Acks: acks, Entries: r.entries}, nil
+}
+
+// IsOneWay reports whether start is that of a Produce request with acks=0.
+func IsOneWay(start []byte) bool {
+	h, err := ParseHeader(start, "")
+	if err != nil || h.Key != kmsg.Produce {
+		return false
+	}
+	_, body, err := SplitRequest(start, h.Version >= firstFlexible)
+	r := produceReader{Reader: kbin.Reader{Src: body}, version: h.Version}
+	if h.Version >= firstTransactional {
+		r.Span(r.length(true))
+	}
+	return r.Int16() == 0 && r.Ok() && err == nil
 }
 
 // ProduceReplyIsPlain reports whether a whole reply frame surely names no broker.
