@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"syscall"
+	"testing"
 	"time"
 
 	"kproxy/e2e/internal/links"
@@ -17,6 +18,8 @@ type fault struct {
 	name   string
 	strike func()
 }
+
+const brokerCrash = "kill a broker"
 
 // inflict strikes with each fault once, in the seed's order, and has all clients recover in between.
 func (r *faultRig) inflict(faults []fault) {
@@ -42,7 +45,8 @@ func (r *faultRig) survivableFaults() []fault {
 	faults := []fault{
 		{"reload on SIGHUP", func() { r.reload(true) }},
 		{"reload on a change of the file", func() { r.reload(false) }},
-		{"kill a broker", r.crashBroker},
+		{brokerCrash, r.crashBroker},
+		{"rebalance the groups", r.traffic.AwaitRebalance},
 	}
 	for _, side := range []struct {
 		name string
@@ -88,17 +92,31 @@ func (r *faultRig) crashBroker() {
 	r.partitions[id-1].AwaitLeader(r.t)
 	r.cluster.Kill(r.t, id)
 	r.traffic.AwaitProgress()
-	r.cluster.Revive(r.t, id)
+	r.cluster.Revive(outliving{r.t, r.cluster.owner}, id)
 	for _, p := range r.partitions {
 		p.AwaitInSync(r.t)
 	}
 }
 
+// outliving is a subtest whose processes and files last as long as its owner.
+type outliving struct {
+	testing.TB
+	owner testing.TB
+}
+
+func (o outliving) Cleanup(f func()) { o.owner.Cleanup(f) }
+
+func (o outliving) TempDir() string { return o.owner.TempDir() }
+
 // reset breaks connections as they work, until kproxy has lost several that began under the fault.
 func (r *faultRig) reset(side *links.Links, stream links.Stream) {
 	r.t.Helper()
 	const closed = "kproxy_connections_closed_total"
-	side.Set(r.t, links.Reset(stream, 1500+r.rng.IntN(3000))...)
+	size := 1500 + r.rng.IntN(3000)
+	if r.tlsConfig != "" {
+		size += 2000 // for the handshake
+	}
+	side.Set(r.t, links.Reset(stream, size)...)
 	earlier := r.proxy.Metric(r.t, "kproxy_connections") + r.proxy.Metric(r.t, closed)
 	r.proxy.AwaitAtLeast(r.t, closed, int(earlier)+20)
 	side.Set(r.t)

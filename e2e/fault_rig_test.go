@@ -17,21 +17,23 @@ import (
 	"kproxy/e2e/internal/kproxy"
 	"kproxy/e2e/internal/links"
 	"kproxy/e2e/internal/loopback"
+	"kproxy/e2e/internal/pki"
 	"kproxy/e2e/internal/traffic"
 )
 
 // faultRig is traffic on the path: clients, front links, kproxy, back links, three brokers.
-// The brokers advertise the back links, so they replicate over them too.
 type faultRig struct {
 	t           *testing.T
 	rng         *rand.Rand
 	traffic     *traffic.Traffic
 	front, back *links.Links
 	proxy       *kproxy.Proxy
-	cluster     *kafka.Cluster
+	cluster     *faultCluster
 	partitions  []*kafka.Partition
 
 	frontHost netip.Addr
+	// tlsConfig is empty for plain text.
+	tlsConfig string
 	reloads   int
 }
 
@@ -43,49 +45,99 @@ var faultRules = []struct {
 
 const faultFetchCodec = batch.Snappy
 
+var sessionMillis = fmt.Sprint(traffic.SessionTimeout.Milliseconds())
+
 var replicatedSettings = map[string]string{
 	"min.insync.replicas":                      "2",
 	"transaction.state.log.num.partitions":     "3",
 	"transaction.state.log.replication.factor": "3",
 	"transaction.state.log.min.isr":            "2",
+	"offsets.topic.num.partitions":             "3",
+	"offsets.topic.replication.factor":         "3",
+	"group.min.session.timeout.ms":             sessionMillis,
+	"group.consumer.min.session.timeout.ms":    sessionMillis,
+	"group.consumer.session.timeout.ms":        sessionMillis,
+	"group.consumer.assignment.interval.ms":    "0",
 	// A killed broker soon loses its partitions, and gets them back to lose them again.
 	"broker.session.timeout.ms":               "8000",
 	"auto.leader.rebalance.enable":            "true",
 	"leader.imbalance.check.interval.seconds": "1",
 }
 
-func startFaultRig(t *testing.T, defaultSeed uint64) *faultRig {
+// faultCluster is three brokers behind links, which they advertise.
+type faultCluster struct {
+	*kafka.Cluster
+	owner *testing.T
+	seed  uint64
+	// The brokers replicate over the plain links too.
+	plain, tls brokerLinks
+}
+
+type brokerLinks struct {
+	*links.Links
+	bootstrap netip.AddrPort
+}
+
+func startFaultCluster(t *testing.T, defaultSeed uint64) *faultCluster {
 	t.Helper()
 	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("KPROXY_FAULT_SEED"), fmt.Sprint(defaultSeed)), 10, 64)
 	if err != nil {
 		t.Fatalf("KPROXY_FAULT_SEED: %v", err)
 	}
 	fmt.Printf("%s: KPROXY_FAULT_SEED=%d\n", t.Name(), seed) // t.Log would lose it in a timeout.
-	r := &faultRig{t: t, rng: rand.New(rand.NewPCG(seed, seed)), frontHost: loopback.Host(t, 2)}
-	java := client.Java.Disposable(t) // Its JVM starts while the brokers do.
+	c := &faultCluster{owner: t, seed: seed}
 
-	advertised, firstPort := map[int32]netip.AddrPort{}, loopback.Reserve(t)
-	for id := int32(1); id <= 3; id++ {
-		advertised[id] = netip.AddrPortFrom(loopback.Localhost, firstPort+uint16(id))
+	reserve := func() map[int32]netip.AddrPort {
+		advertised, firstPort := map[int32]netip.AddrPort{}, loopback.Reserve(t)
+		for id := int32(1); id <= 3; id++ {
+			advertised[id] = netip.AddrPortFrom(loopback.Localhost, firstPort+uint16(id))
+		}
+		return advertised
 	}
-	r.cluster = kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 3, Advertised: advertised, Settings: replicatedSettings})
-	back := map[netip.AddrPort]netip.AddrPort{}
-	for _, b := range r.cluster.Brokers {
-		back[advertised[b.ID]] = b.Addr
+	plain, tls := reserve(), reserve()
+	c.Cluster = kafka.Start(t, kafka.Options{
+		Version: kafka.Latest, Brokers: 3, Listeners: []kafka.Listener{kafka.TLS}, Advertised: plain, AdvertisedTLS: tls, Settings: replicatedSettings,
+	})
+	plainRoutes, tlsRoutes := map[netip.AddrPort]netip.AddrPort{}, map[netip.AddrPort]netip.AddrPort{}
+	for _, b := range c.Brokers {
+		plainRoutes[plain[b.ID]], tlsRoutes[tls[b.ID]] = b.Addr, b.At(kafka.TLS)
 	}
-	r.back = links.Start(t, back)
-	r.partitions = r.cluster.CreateTopic(t, kafka.TopicSpec{Replicas: [][]int32{{1, 2, 3}, {2, 3, 1}, {3, 1, 2}}})
+	c.plain, c.tls = brokerLinks{links.Start(t, plainRoutes), plain[1]}, brokerLinks{links.Start(t, tlsRoutes), tls[1]}
+	return c
+}
 
-	r.proxy = kproxy.Start(t, advertised[1], r.config())
+// run runs test in plain text, and then with TLS on both sides of kproxy.
+func (c *faultCluster) run(t *testing.T, test func(*faultRig)) {
+	t.Helper()
+	if t.Run("plain", func(t *testing.T) { test(c.startRig(t, false)) }) {
+		t.Run("TLS", func(t *testing.T) { test(c.startRig(t, true)) })
+	}
+}
+
+func (c *faultCluster) startRig(t *testing.T, withTLS bool) *faultRig {
+	t.Helper()
+	r := &faultRig{t: t, rng: rand.New(rand.NewPCG(c.seed, c.seed)), cluster: c, frontHost: loopback.Host(t, 2)}
+	java := client.Java.Disposable(t) // Its JVM starts while the rest does.
+	r.partitions = c.CreateTopic(t, kafka.TopicSpec{Replicas: [][]int32{{1, 2, 3}, {2, 3, 1}, {3, 1, 2}}})
+	back := c.plain
+	var trust *client.TLS
+	if withTLS {
+		ca := pki.NewCA(t)
+		back, trust = c.tls, client.Trusting(ca, nil)
+		r.tlsConfig = listenTLS(ca.Issue(t, "kproxy", r.frontHost.String()), "") + upstream(upstreamTLS(c.CA))
+	}
+	r.back = back.Links
+
+	r.proxy = kproxy.Start(t, back.bootstrap, r.config())
 	inFront := func(addr netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(r.frontHost, addr.Port()) }
 	front := map[netip.AddrPort]netip.AddrPort{inFront(r.proxy.Addr): r.proxy.Addr}
-	for _, b := range r.cluster.Brokers {
+	for _, b := range c.Brokers {
 		front[inFront(r.proxy.Broker(b.ID))] = r.proxy.Broker(b.ID)
 	}
 	r.front = links.Start(t, front)
 
 	r.traffic = traffic.Start(t, traffic.Options{
-		Bootstrap: inFront(r.proxy.Addr), Topic: r.partitions[0].Topic, Partitions: len(r.partitions), Seed: seed, Java: java,
+		Bootstrap: inFront(r.proxy.Addr), TLS: trust, Topic: r.partitions[0].Topic, Partitions: len(r.partitions), Seed: c.seed, Java: java,
 	})
 	r.traffic.AwaitProgress()
 	return r
@@ -93,7 +145,7 @@ func startFaultRig(t *testing.T, defaultSeed uint64) *faultRig {
 
 func (r *faultRig) config() string {
 	rule := faultRules[r.reloads%len(faultRules)]
-	return fmt.Sprintf(`
+	return r.tlsConfig + fmt.Sprintf(`
 routing: {advertised_host: %v}
 rules: [{produce: {codec: %v}, fetch: {codec: %v, merge: %s, min_bytes: 16KiB, max_wait: 200ms}}]`,
 		r.frontHost, rule.produce, faultFetchCodec, rule.merge)

@@ -20,7 +20,11 @@ func TestSoakLeavesNothingBehind(t *testing.T) {
 	if err != nil {
 		t.Fatalf("KPROXY_SOAK: %v", err)
 	}
-	r := startFaultRig(t, rand.Uint64())
+	startFaultCluster(t, rand.Uint64()).run(t, func(r *faultRig) { r.soak(length / 2) })
+}
+
+func (r *faultRig) soak(length time.Duration) {
+	t := r.t
 	start := time.Now()
 	for time.Since(start) < length/4 {
 		r.inflict(append(r.fatalFaults(), r.survivableFaults()...))

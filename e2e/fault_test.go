@@ -14,9 +14,14 @@ import (
 
 // It is not parallel: three brokers and their clients need the cores to recover in time.
 func TestNoAcknowledgedRecordIsHarmedByFaults(t *testing.T) {
-	r := startFaultRig(t, 1)
-	r.inflict(append(r.fatalFaults(), r.survivableFaults()...))
-	r.judgeRecords()
+	startFaultCluster(t, 1).run(t, func(r *faultRig) {
+		faults := append(r.fatalFaults(), r.survivableFaults()...)
+		if r.tlsConfig != "" { // The slowest fault by far is left to the soak.
+			faults = slices.DeleteFunc(faults, func(f fault) bool { return f.name == brokerCrash })
+		}
+		r.inflict(faults)
+		r.judgeRecords()
+	})
 }
 
 // judgeRecords ends the traffic, and checks all that the consumers saw.
@@ -36,6 +41,10 @@ func (r *faultRig) judgeRecords() {
 			wantRecords(t, fmt.Sprintf("%s against a direct read of partition %d", name, partition), records, direct.View[partition])
 		}
 	}
+	for name, events := range r.traffic.Groups() {
+		wantSoundGroup(t, name, direct.View, events)
+		wantPlantedGroupFaultsCaught(t, direct.View, events)
+	}
 	wantRewritten(t, direct, readings[traffic.Franz])
 	wantPlantedFaultsCaught(t, history, readings[traffic.Franz].View)
 
@@ -51,6 +60,18 @@ func wantSound(t *testing.T, what string, history checker.History, view checker.
 	if violations := checker.Check(history, view); len(violations) > 0 {
 		t.Fatalf("%s: %d violations, first %v", what, len(violations), violations[:min(len(violations), 5)])
 	}
+}
+
+func wantSoundGroup(t *testing.T, name string, log checker.View, events []checker.Event) {
+	t.Helper()
+	if violations := checker.CheckGroup(log, events); len(violations) > 0 {
+		t.Fatalf("%s: %d violations, first %v", name, len(violations), violations[:min(len(violations), 5)])
+	}
+	steps := map[checker.Step]int{}
+	for _, e := range events {
+		steps[e.Step]++
+	}
+	t.Logf("%s: %d assignments, %d records delivered again", name, steps[checker.Assigned], steps[checker.Delivered]-len(slices.Concat(log...)))
 }
 
 // wantRewritten goes by what franz-go received, not by kproxy's own count.
@@ -103,4 +124,44 @@ func wantPlantedFaultsCaught(t *testing.T, history checker.History, view checker
 			t.Errorf("the checker missed a record that was %s", kind)
 		}
 	}
+}
+
+// wantPlantedGroupFaultsCaught does the same for a group. It plants them at a
+// real handover: the first delivery of an assignment that began after a commit.
+func wantPlantedGroupFaultsCaught(t *testing.T, log checker.View, events []checker.Event) {
+	t.Helper()
+	i, committed := findHandover(t, events)
+	victim := events[i]
+	for kind, plant := range map[checker.Kind]func([]checker.Event) []checker.Event{
+		checker.Redelivered: func(e []checker.Event) []checker.Event {
+			return slices.Insert(e, i, checker.Event{Step: checker.Delivered, Member: victim.Member, Partition: victim.Partition, Record: committed})
+		},
+		checker.Lost: func(e []checker.Event) []checker.Event {
+			return slices.DeleteFunc(e, func(e checker.Event) bool { return checker.ID(e.Record) == checker.ID(victim.Record) })
+		},
+		checker.Repeated: func(e []checker.Event) []checker.Event { return slices.Insert(e, i, victim) },
+		checker.Changed:  func(e []checker.Event) []checker.Event { e[i].Timestamp++; return e },
+	} {
+		if !slices.ContainsFunc(checker.CheckGroup(log, plant(slices.Clone(events))), func(v checker.Violation) bool { return v.Kind == kind }) {
+			t.Errorf("the checker missed a group's record that was %s", kind)
+		}
+	}
+}
+
+func findHandover(t *testing.T, events []checker.Event) (delivery int, committed batch.Record) {
+	t.Helper()
+	commits := map[int32]batch.Record{}
+	for i, e := range events {
+		if e.Step == checker.Committed {
+			commits[e.Partition] = e.Record
+		} else if last, ok := commits[e.Partition]; ok && e.Step == checker.Assigned {
+			if j := slices.IndexFunc(events[i:], func(d checker.Event) bool {
+				return d.Step == checker.Delivered && d.Member == e.Member && d.Partition == e.Partition
+			}); j >= 0 {
+				return i + j, last
+			}
+		}
+	}
+	t.Fatal("no partition was handed over after a commit")
+	return 0, batch.Record{}
 }

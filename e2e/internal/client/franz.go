@@ -31,7 +31,7 @@ func openFranz(t testing.TB, kind op, config Config) session {
 		options = franzProducerOptions(config)
 	}
 	if config.TLS != nil {
-		options = append(options, kgo.Dialer(config.TLS.dial))
+		options = append(options, kgo.Dialer(config.TLS.Dial))
 	}
 	seed := net.JoinHostPort(cmp.Or(config.Host, config.Bootstrap.Addr().String()), fmt.Sprint(config.Bootstrap.Port()))
 	client, err := kgo.NewClient(append(options,

@@ -46,7 +46,8 @@ func Trusting(ca pki.CA, own *pki.Cert) *TLS {
 	return s
 }
 
-func (s *TLS) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+// Dial is a dialer for franz-go.
+func (s *TLS) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(addr)
 	if err != nil {
 		return nil, err

@@ -53,6 +53,8 @@ type Options struct {
 	// Advertised, by node id, replaces the address that a broker gives to
 	// clients and to other brokers.
 	Advertised map[int32]netip.AddrPort
+	// AdvertisedTLS does the same for the listener TLS.
+	AdvertisedTLS map[int32]netip.AddrPort
 	// Secure adds a SASL listener, an authorizer and delegation tokens. Clients
 	// that do not log in, and Admin, may still do everything.
 	Secure bool

@@ -46,9 +46,12 @@ func (b *Broker) At(l Listener) netip.AddrPort { return b.listeners[l] }
 func (c *Cluster) addListener(t testing.TB, settings map[string]string, b *Broker, l Listener) {
 	t.Helper()
 	name, protocol := strings.ToUpper(string(l)), protocols[l]
-	entry := fmt.Sprintf(",%s://%v", name, b.At(l))
-	settings["listeners"] += entry
-	settings["advertised.listeners"] += entry
+	advertised, ok := c.options.AdvertisedTLS[b.ID]
+	if !ok || l != TLS {
+		advertised = b.At(l)
+	}
+	settings["listeners"] += fmt.Sprintf(",%s://%v", name, b.At(l))
+	settings["advertised.listeners"] += fmt.Sprintf(",%s://%v", name, advertised)
 	settings["listener.security.protocol.map"] += "," + name + ":" + protocol
 	set := func(key, value string) { settings["listener.name."+string(l)+"."+key] = value }
 

@@ -2,6 +2,7 @@ package traffic
 
 import (
 	"context"
+	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -65,18 +66,18 @@ func (tr *Traffic) startConsumer(name string, read func(*Reading)) {
 	tr.consumers.Go(func() { read(reading) })
 }
 
-// ReadFrom reads the whole topic again by another way. It is for after Finish.
+// ReadFrom reads the whole topic again by another way, in plain text. It is for after Finish.
 func (tr *Traffic) ReadFrom(bootstrap netip.AddrPort) *Reading {
 	ctx, cancel := context.WithTimeout(tr.ctx, 2*suite.Patience)
 	defer cancel()
 	reading := tr.newReading()
-	tr.readWithFranz(ctx, "reader at "+bootstrap.String(), bootstrap, reading)
+	tr.readWithFranz(ctx, "reader at "+bootstrap.String(), reading, kgo.SeedBrokers(bootstrap.String()), kgo.Dialer(new(net.Dialer).DialContext))
 	return reading
 }
 
-func (tr *Traffic) readWithFranz(ctx context.Context, name string, bootstrap netip.AddrPort, reading *Reading) {
-	c := tr.franz(name, kgo.SeedBrokers(bootstrap.String()), kgo.ConsumeTopics(tr.Topic), kgo.WithHooks(reading),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(500*time.Millisecond), alwaysRetry)
+func (tr *Traffic) readWithFranz(ctx context.Context, name string, reading *Reading, route ...kgo.Opt) {
+	c := tr.franz(name, append(route, kgo.ConsumeTopics(tr.Topic), kgo.WithHooks(reading),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(500*time.Millisecond), alwaysRetry)...)
 	defer c.Close()
 	for !reading.complete() {
 		fetches := c.PollFetches(ctx)
@@ -95,7 +96,7 @@ func (tr *Traffic) readWithJava(reading *Reading) {
 	var consumers []client.Consumer
 	for partition := range int32(tr.Partitions) {
 		consumers = append(consumers,
-			tr.Java.Consumer(tr.t, client.Config{Bootstrap: tr.Bootstrap, Topic: tr.Topic, Partition: partition, ReadCommitted: true}))
+			tr.Java.Consumer(tr.t, client.Config{Bootstrap: tr.Bootstrap, TLS: tr.TLS, Topic: tr.Topic, Partition: partition, ReadCommitted: true}))
 	}
 	for !reading.complete() && tr.ctx.Err() == nil {
 		for partition, c := range consumers {

@@ -145,7 +145,7 @@ func (p *producer) franzTransactions() (transact, func()) {
 func (p *producer) javaTransactions() (transact, func()) {
 	const partition = 1
 	c := p.Java.Producer(p.t, client.Config{
-		Bootstrap: p.Bootstrap, Topic: p.Topic, Partition: partition, Codec: batch.Gzip, Idempotent: true, TransactionalID: p.name,
+		Bootstrap: p.Bootstrap, TLS: p.TLS, Topic: p.Topic, Partition: partition, Codec: batch.Gzip, Idempotent: true, TransactionalID: p.name,
 	})
 	return func(records []checker.Sent, commit bool) (checker.Outcome, error) {
 		var sent []batch.Record

@@ -1,4 +1,4 @@
-// Package traffic keeps real producers and read_committed consumers busy on one
+// Package traffic keeps real producers, read_committed consumers and groups busy on one
 // topic, through any faults, and notes what each was told and what each saw.
 package traffic
 
@@ -25,6 +25,8 @@ type Options struct {
 	Topic      string
 	Partitions int
 	Seed       uint64
+	// TLS is nil for plain text.
+	TLS *client.TLS
 	// Java needs a driver of its own, which its clients block for as long as a fault lasts.
 	Java client.Client
 }
@@ -39,10 +41,12 @@ type Traffic struct {
 	ctx                  context.Context
 	producers, consumers sync.WaitGroup
 
+	groups []*group
+
 	mu       sync.Mutex
 	history  checker.History
 	readings map[string]*Reading
-	// progress counts each running client's acknowledged writes, or records read.
+	// progress counts each running client's acknowledged writes or records read, and each group's commits.
 	progress map[string]int
 }
 
@@ -61,7 +65,9 @@ func Start(t testing.TB, options Options) *Traffic {
 		tr.consumers.Wait()
 	})
 	tr.startFranzProducers()
-	tr.startConsumer(Franz, func(r *Reading) { tr.readWithFranz(ctx, Franz, tr.Bootstrap, r) })
+	tr.startConsumer(Franz, func(r *Reading) { tr.readWithFranz(ctx, Franz, r) })
+	tr.startGroup("classic-group", kgo.Balancers(kgo.RangeBalancer()))
+	tr.startGroup("broker-assigned-group", kgo.ServerSideBalancer())
 	// A call to Java's driver has a deadline, which should not be spent on making the coordinator.
 	tr.AwaitProgress()
 	tr.startProducer("java-transactional", func(p *producer) { p.transactional(p.javaTransactions) })
@@ -69,7 +75,8 @@ func Start(t testing.TB, options Options) *Traffic {
 	return tr
 }
 
-// AwaitProgress waits until every producer has had more writes acknowledged, and every consumer has read more.
+// AwaitProgress waits until every producer has had more writes acknowledged, every consumer has read more,
+// and every group has committed more.
 func (tr *Traffic) AwaitProgress() {
 	tr.t.Helper()
 	// One could have been on its way already.
@@ -130,7 +137,7 @@ func (tr *Traffic) writeLastRecords() {
 	tr.t.Helper()
 	for partition := range tr.Partitions {
 		r := checker.Label(batch.Sample(1)[0], lastID(partition))
-		config := client.Config{Bootstrap: tr.Bootstrap, Topic: tr.Topic, Partition: int32(partition), Idempotent: true}
+		config := client.Config{Bootstrap: tr.Bootstrap, Topic: tr.Topic, Partition: int32(partition), TLS: tr.TLS, Idempotent: true}
 		client.Franz.Produce(tr.t, config, []batch.Record{r})
 		r.Offset = checker.NoOffset
 		tr.history = append(tr.history,
@@ -144,6 +151,9 @@ var alwaysRetry = kgo.AlwaysRetryEOF()
 
 // franz returns a client that is quick to try again, and slow to give up.
 func (tr *Traffic) franz(name string, options ...kgo.Opt) *kgo.Client {
+	if tr.TLS != nil {
+		options = append([]kgo.Opt{kgo.Dialer(tr.TLS.Dial)}, options...)
+	}
 	c, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(tr.Bootstrap.String()), kgo.ClientID(name), kgo.MetadataMinAge(100 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
