@@ -56,6 +56,7 @@ func runCommand() subcommand {
 }
 
 func run(cfg *config.Config) error {
+	signal.Ignore(syscall.SIGPIPE) // Else Go ends the process when the reader of standard error has gone.
 	logs := logging.New(os.Stderr, cfg.Log)
 	defer logs.Flush()
 	log := logs.Unlimited()

@@ -1,13 +1,14 @@
 // Package logging writes kproxy's log. Its level and format can change while it
 // is in use, and no client can flood it, by many lines or by long ones.
+// Nobody who logs waits for the reader of the log.
 package logging
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"log/slog"
 	"slices"
-	"sync"
 	"sync/atomic"
 )
 
@@ -23,14 +24,21 @@ type Log struct {
 	isJSON     atomic.Bool
 	text, json slog.Handler
 	limiter    limiter
-	// writing is shared by the two formats, whose own locks are not.
-	writing sync.Mutex
+	queue      queue
 }
 
 // New returns a Log that writes to w.
 func New(w io.Writer, o Options) *Log {
 	format := &slog.HandlerOptions{ReplaceAttr: shorten}
-	l := &Log{text: slog.NewTextHandler(w, format), json: slog.NewJSONHandler(w, format)}
+	l := &Log{}
+	queued := queuedWriter{&l.queue, w}
+	l.text, l.json = slog.NewTextHandler(queued, format), slog.NewJSONHandler(queued, format)
+	l.queue.direct = func() slog.Handler {
+		if l.isJSON.Load() {
+			return slog.NewJSONHandler(w, format)
+		}
+		return slog.NewTextHandler(w, format)
+	}
 	l.limiter.report = l.Unlimited()
 	l.Set(o)
 	return l
@@ -46,11 +54,30 @@ func (l *Log) Set(o Options) {
 // later says how many. It is for whatever a peer can cause.
 func (l *Log) Limited() *slog.Logger { return slog.New(handler{log: l, limited: true}) }
 
-// Unlimited returns a logger that drops nothing. It is for what an operator causes.
+// Unlimited returns a logger that keeps repeated lines. It is for what an operator causes.
 func (l *Log) Unlimited() *slog.Logger { return slog.New(handler{log: l}) }
 
-// Flush reports the dropped lines now, which an exit would leave untold.
-func (l *Log) Flush() { l.limiter.flush() }
+// Flush is for an exit. It reports the repeated lines that were dropped, and
+// gives the waiting ones a second to be written.
+func (l *Log) Flush() {
+	l.limiter.flush()
+	l.queue.flush()
+}
+
+// A queuedWriter takes one whole line in each call, as slog's handlers write them.
+type queuedWriter struct {
+	queue *queue
+	w     io.Writer
+}
+
+func (q queuedWriter) Write(text []byte) (int, error) {
+	text = bytes.Clone(text)
+	q.queue.add(len(text), func() error {
+		_, err := q.w.Write(text)
+		return err
+	})
+	return len(text), nil
+}
 
 // A handler replays its With calls for each line, on the format then in force.
 // Every connection derives a logger, and few ever write a line.
@@ -93,7 +120,5 @@ func (h handler) Handle(ctx context.Context, r slog.Record) error {
 		}
 		format = format.WithAttrs(s.attrs)
 	}
-	h.log.writing.Lock()
-	defer h.log.writing.Unlock()
 	return format.Handle(ctx, r)
 }

@@ -27,7 +27,9 @@ func (o *output) Write(line []byte) (int, error) {
 	return o.text.Write(line)
 }
 
+// String first lets the queue be written.
 func (o *output) String() string {
+	synctest.Wait()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.text.String()
