@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -159,21 +160,21 @@ func TestConnectionsPastTheLimitAreRefused(t *testing.T) {
 	r.dial().Do(ping())
 }
 
-// panicky is a log that cannot take one message.
+// panicky is a log that panics when it is asked about an error, but not about the report of that panic.
 type panicky struct {
 	slog.Handler
-	message string
+	errors *atomic.Int32
 }
 
 func (p panicky) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return panicky{p.Handler.WithAttrs(attrs), p.message}
+	return panicky{p.Handler.WithAttrs(attrs), p.errors}
 }
 
-func (p panicky) Handle(ctx context.Context, r slog.Record) error {
-	if r.Message == p.message {
+func (p panicky) Enabled(ctx context.Context, level slog.Level) bool {
+	if level == slog.LevelError && p.errors.Add(1)%2 == 1 {
 		panic("planted")
 	}
-	return p.Handler.Handle(ctx, r)
+	return p.Handler.Enabled(ctx, level)
 }
 
 func TestAPanicEndsOnlyItsConnection(t *testing.T) {
@@ -182,17 +183,18 @@ func TestAPanicEndsOnlyItsConnection(t *testing.T) {
 	var log logBuffer
 	p, err := proxy.Start(proxy.Options{
 		Bootstrap: []string{broker.Addr()}, Listen: "127.0.0.1:0", Rules: fetching(to(codec.None), codec.None).Rules,
-		Logger: slog.New(panicky{slog.NewTextHandler(&log, nil), "a required rewrite failed"}),
+		Logger: slog.New(panicky{slog.NewTextHandler(&log, nil), new(atomic.Int32)}),
 	})
 	equal(t, "Start", err, nil)
 	damaged := func(b []byte) []byte { b[len(b)-1]++; return b }
 	broker.SetLog(0, damaged(text(codec.Gzip, 0, 10)))
 
 	healthy := brokertest.Dial(t, p.Addr().String())
-	for _, req := range []kmsg.Request{brokertest.Fetch(12, 0), brokertest.Produce(2, damaged(textFor(2, codec.None)))} { // one for each goroutine
+	for i, req := range []kmsg.Request{brokertest.Fetch(12, 0), brokertest.Produce(2, damaged(textFor(2, codec.None)))} { // one for each goroutine
 		c := brokertest.Dial(t, p.Addr().String())
 		c.Send(req)
 		c.ExpectClosed()
+		brokertest.Eventually(t, "the panic is logged", func() bool { return log.count("planted") > i })
 		healthy.Do(ping())
 	}
 	healthy.Close()

@@ -19,6 +19,8 @@ func WithNetwork(n upstream.Network, start func()) {
 	start()
 }
 
+func (p *Proxy) FlushLog() { p.flushLog() }
+
 func (p *Proxy) Stopping() bool { return p.stopping.Err() != nil }
 
 // ServeWrapped opens one more listener, and returns its address.

@@ -67,6 +67,7 @@ func startProxy(t *testing.T, o proxy.Options) *rig {
 	if r.proxy, err = proxy.Start(o); err != nil {
 		t.Fatal(err)
 	}
+	r.log.flush = r.proxy.FlushLog
 	t.Cleanup(func() {
 		now, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
 		cancel()
@@ -152,6 +153,8 @@ func (r *rig) awaitLog(parts ...string) {
 type logBuffer struct {
 	mu  sync.Mutex
 	buf bytes.Buffer
+	// flush, if set, brings in the lines that are still queued.
+	flush func()
 }
 
 func (l *logBuffer) Write(p []byte) (int, error) {
@@ -161,6 +164,9 @@ func (l *logBuffer) Write(p []byte) (int, error) {
 }
 
 func (l *logBuffer) String() string {
+	if l.flush != nil {
+		l.flush()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.buf.String()

@@ -41,7 +41,8 @@ type Options struct {
 	// Estimate samples the traffic for the estimate_* series.
 	Estimate bool
 	Limits   Limits
-	// Logger defaults to slog.Default.
+	// Logger defaults to slog.Default. Lines reach it through a bounded queue, and
+	// are dropped and counted if it falls behind.
 	Logger *slog.Logger
 	// Metrics may be nil.
 	Metrics *metrics.Metrics

@@ -20,6 +20,7 @@ import (
 	"kproxy/internal/credentials"
 	"kproxy/internal/estimate"
 	"kproxy/internal/exchange"
+	"kproxy/internal/logging"
 	"kproxy/internal/metrics"
 	"kproxy/internal/upstream"
 	"kproxy/rewrite"
@@ -28,7 +29,8 @@ import (
 // Proxy is a running proxy.
 type Proxy struct {
 	limits      Limits
-	log         *slog.Logger
+	log         *slog.Logger // never blocks
+	flushLog    func()
 	metrics     *metrics.Metrics
 	addr        net.Addr
 	exchanges   *exchange.Shared
@@ -98,9 +100,11 @@ func Start(o Options) (*Proxy, error) {
 func newProxy(o Options, store *credentials.Store) *Proxy {
 	limits := o.Limits.withDefaults()
 	cacheBytes := min(limits.Memory/8, math.MaxInt32) // out of the replies' half
+	log := logging.Queue(cmp.Or(o.Logger, slog.Default()))
 	p := &Proxy{
 		limits:        limits,
-		log:           cmp.Or(o.Logger, slog.Default()),
+		log:           log.Logger,
+		flushLog:      log.Flush,
 		metrics:       (*metrics.Metrics)(o.Metrics),
 		requestMemory: budget.NewAccount(limits.Memory / 2),
 		replyMemory:   budget.NewAccount(limits.Memory/2 - cacheBytes),
@@ -133,6 +137,7 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 	}
 
 	startSeries(p.metrics)
+	p.metrics.WatchLog(log.Dropped)
 	p.metrics.SetConnectionsLimit(limits.MaxConnections)
 	p.metrics.WatchCertificates(func() map[string]time.Time { return p.credentials.Load().Expiries() })
 	p.metrics.WatchAuto(func() (level, resting int) {
@@ -167,6 +172,7 @@ func (p *Proxy) Clients() ClientReport { return p.exchanges.Clients.Report() }
 
 // Shutdown stops accepting, answers the requests that have come, and waits for
 // the clients to hang up. When ctx ends it cuts them off, and returns ctx's error.
+// Either way it then waits up to a second for the Logger to take the last lines.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.mu.Lock()
 	p.stop()
@@ -180,6 +186,7 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	inTime := spare()
 	p.cutAll()
 	p.chores.Wait()
+	p.flushLog()
 	if !inTime {
 		return ctx.Err()
 	}

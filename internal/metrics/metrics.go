@@ -44,6 +44,7 @@ type Metrics struct {
 	auto                                atomic.Pointer[func() (level, resting int)]
 	clientWriteWait                     prometheus.Counter
 	memory                              atomic.Pointer[func() Memory]
+	droppedLines                        atomic.Pointer[func() uint64]
 
 	zones     map[string][]netip.Prefix
 	maxTopics int
@@ -127,6 +128,9 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		func() float64 { return float64(memory().Limit) })
 	f.NewCounterFunc(prometheus.CounterOpts{Name: "memory_wait_seconds_total", Help: "Time that frames have waited for memory."},
 		func() float64 { return memory().Waited.Seconds() })
+	m.WatchLog(func() uint64 { return 0 })
+	f.NewCounterFunc(prometheus.CounterOpts{Name: "log_lines_dropped_total", Help: "Log lines that were lost because the log's reader did not take them."},
+		func() float64 { return float64((*m.droppedLines.Load())()) })
 	m.WatchAuto(func() (level, resting int) { return 0, 0 })
 	f.NewGaugeFunc(prometheus.GaugeOpts{Name: "auto_level", Help: "The zstd level that codec auto uses now; 0 if batches go on as they came."},
 		func() float64 { level, _ := (*m.auto.Load())(); return float64(level) })

@@ -194,3 +194,6 @@ func (m *Metrics) WatchAuto(read func() (level, resting int)) { m.auto.Store(&re
 
 // WatchMemory makes each scrape call read.
 func (m *Metrics) WatchMemory(read func() Memory) { m.memory.Store(&read) }
+
+// WatchLog makes each scrape call dropped for the count of lost log lines.
+func (m *Metrics) WatchLog(dropped func() uint64) { m.droppedLines.Store(&dropped) }
