@@ -32,6 +32,8 @@ func Binary(t testing.TB) string {
 type Program struct {
 	Path string
 	Env  []string
+	// Stderr, if set, gets the log in place of Process.Log.
+	Stderr io.Writer
 }
 
 // Proxy is a running kproxy.
@@ -84,6 +86,7 @@ func (p *Proxy) Run(t testing.TB) {
 	t.Helper()
 	cmd := exec.Command(p.program.Path, "run", "--config", p.Config)
 	cmd.Env = append(os.Environ(), p.program.Env...)
+	cmd.Stderr = p.program.Stderr
 	process := proc.Start(t, "kproxy at "+p.Addr.String(), cmd)
 	p.Process, p.stopped = process, false
 	p.WaitFor(t, func() error {

@@ -26,8 +26,8 @@ type Process struct {
 	exited  chan struct{}
 }
 
-// Start starts cmd and kills it when the test ends. Its stderr, and its stdout
-// unless that is taken, go to a log whose end is shown if the test fails.
+// Start starts cmd and kills it when the test ends. Its stderr and stdout,
+// unless they are taken, go to a log whose end is shown if the test fails.
 func Start(t testing.TB, name string, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{name: name, cmd: cmd, logPath: filepath.Join(t.TempDir(), "log"), exited: make(chan struct{})}
@@ -36,7 +36,9 @@ func Start(t testing.TB, name string, cmd *exec.Cmd) *Process {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	cmd.Stderr = log
+	if cmd.Stderr == nil {
+		cmd.Stderr = log
+	}
 	if cmd.Stdout == nil {
 		cmd.Stdout = log
 	}
