@@ -1,0 +1,32 @@
+// Package footprint says how much memory a kproxy process may take. The Helm
+// chart repeats Promised in its validation, and a test keeps the two equal.
+package footprint
+
+import "math"
+
+// ConnectionBytes is what one connection costs outside the budget, with its
+// share of garbage: stacks, windows, and TLS on both sides.
+const ConnectionBytes = 128 << 10
+
+// Promised returns the most RSS with that many connections, while no frame or
+// batch is larger than LargestFrame. budget is limits.memory.
+func Promised(budget int64, connections int) int64 {
+	return 2*min(budget, math.MaxInt64/4) + Connections(connections)
+}
+
+// Connections returns the part of Promised that is for connections.
+func Connections(n int) int64 { return capped(n) * ConnectionBytes }
+
+// LargestFrame returns the size up to which frames and batches keep within Promised.
+func LargestFrame(budget int64) int64 { return budget / 16 }
+
+// Overdraft returns what larger ones can add. In each direction one frame may
+// pass the budget with its input, the rewritten batches and their encoding, and
+// one batch with its records and their scratch space.
+func Overdraft(maxFrameBytes, maxDecompressedBytes int) int64 {
+	const directions = 2
+	return directions * 3 * (capped(maxFrameBytes) + capped(maxDecompressedBytes))
+}
+
+// capped keeps the sums from overflowing. No frame or count of sockets is larger.
+func capped(n int) int64 { return int64(min(n, math.MaxInt32)) }
