@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"kproxy/internal/address"
-	"kproxy/internal/budget"
 	"kproxy/internal/credentials"
+	"kproxy/internal/footprint"
 	"kproxy/internal/rules"
 	"kproxy/metrics"
 )
@@ -182,15 +182,10 @@ func (l Limits) withDefaults() Limits {
 	}
 }
 
-// PeakMemory returns the most that the limits let a Proxy hold in buffers at
-// once. It takes every limit at the same moment, so real use is far below it.
+// PeakMemory returns the most memory that the limits let a Proxy take: twice
+// Memory, the cost of MaxConnections, and what the largest frames and batches
+// add. It takes every limit at the same moment, so real use is far below it.
 func (l Limits) PeakMemory() int64 {
 	l = l.withDefaults()
-	// The frame that overdraws an account holds its input, the rewritten batches
-	// and their encoding. Each core may meanwhile hold one batch decompressed,
-	// converted, compressed and finished.
-	overdraft := 3*int64(l.MaxFrameBytes) + int64(runtime.GOMAXPROCS(0))*4*int64(l.MaxDecompressedBytes)
-	connection := int64(2 * (windowBytes + budget.Allowance))
-	idle := l.Memory / 2
-	return l.Memory + idle + 2*overdraft + int64(l.MaxConnections)*connection
+	return footprint.Promised(l.Memory, l.MaxConnections) + footprint.Overdraft(l.MaxFrameBytes, l.MaxDecompressedBytes)
 }

@@ -6,6 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 )
 
 // Direction is the way that records flow.
@@ -142,6 +143,13 @@ func (m *Metrics) AddUpstreamErrors(reason string, n int) {
 
 // AddConnections moves the number of open client connections.
 func (m *Metrics) AddConnections(n int) { m.connections.Add(float64(n)) }
+
+// Connections returns that number.
+func (m *Metrics) Connections() int {
+	var sample dto.Metric
+	_ = m.connections.Write(&sample) // a gauge cannot fail
+	return int(sample.GetGauge().GetValue())
+}
 
 // SetConnectionsLimit shows how many there may be.
 func (m *Metrics) SetConnectionsLimit(n int) { m.connectionsLimit.Set(float64(n)) }
