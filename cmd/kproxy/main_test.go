@@ -88,7 +88,7 @@ func TestCommands(t *testing.T) {
 		{args: "check", status: 2, stderr: "give --config FILE"},
 		{args: "check k.yaml", status: 2, stderr: "a file goes after --config"},
 		{args: "check --config absent.yaml", status: 2, stderr: "absent.yaml: no such file"},
-		{args: "check --config k.yaml", config: valid, stdout: "limit 256.0MiB, worst-case peak"},
+		{args: "check --config k.yaml", config: valid, stdout: "limit 256.0MiB; give the container"},
 		{args: "check --config k.yaml", config: valid + "rules:\n- produce: {codec: zstd}", stdout: "k.yaml: ok", stderr: "warning: k.yaml: rule 1 stores zstd, which outlives kproxy"},
 		{args: "check --config k.yaml", config: valid + "limts: {}", status: 2, stderr: `k.yaml:2: unknown key "limts"`},
 		{args: "check --config k.yaml", config: valid + "rules:\n- fetch:\n- fetch:", stdout: "k.yaml: ok", stderr: "warning: k.yaml:4: "},

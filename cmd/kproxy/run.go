@@ -99,7 +99,6 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	log := logs.Unlimited()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	memlimit.Start(ctx, cfg.Proxy.Limits.Memory, log)
 
 	if _, err := config.LoadCredentials(cfg.Proxy.Security); err != nil {
 		return fmt.Errorf("cannot start the proxy: %w", err)
@@ -110,6 +109,9 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	opts.Logger = logs.Limited()
 	tap := status.NewTap(registry)
 	opts.Metrics = metrics.New(tap, metrics.Options{MaxTopics: cfg.MaxTopics, Zones: cfg.Zones, Version: buildVersion()})
+	memlimit.Start(ctx, memlimit.Options{
+		Budget: opts.Limits.Memory, MaxConnections: opts.Limits.MaxConnections, Connections: (*series.Metrics)(opts.Metrics).Connections, Log: log,
+	})
 
 	adminServer, err := admin.Start(cfg.AdminAddress, registry, opts.Logger)
 	if err != nil {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/binary"
+	"fmt"
 	"log/slog"
 	"net/netip"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"unicode/utf16"
 
 	"kproxy/codec"
+	"kproxy/internal/footprint"
 	"kproxy/internal/logging"
 	"kproxy/proxy"
 	"kproxy/rewrite"
@@ -228,7 +230,7 @@ func TestLoadNamesAFileThatItCannotUse(t *testing.T) {
 }
 
 func TestSummary(t *testing.T) {
-	got, _, _ := strings.Cut(mustParse(t, everyKey).Summary(), "worst-case peak")
+	got, _, _ := strings.Cut(mustParse(t, everyKey).Summary(), "give the container")
 	expectEqual(t, got, `  upstream  a:1, [::1]:2
   cluster   MkU3OEVBNTcwNTJENDM2Qg
   listen    0.0.0.0:7000, routing mode ports
@@ -239,7 +241,17 @@ func TestSummary(t *testing.T) {
   rule 1    topics ["logs-*"], clients ["a,b" "app/*"], produce as zstd level -5 in format v2, fetch as gzip level 9 in format v1, accept [none lz4 gzip]
   rewrite   disabled; only required rewrites are done
   translate always; every broker is treated as Kafka 4
-  memory    limit 1.0MiB, `)
+  memory    limit 1.0MiB; `)
+}
+
+func TestSummaryOfMemory(t *testing.T) {
+	const connections = 1024 * footprint.ConnectionBytes >> 20
+	_, got, _ := strings.Cut(mustParse(t, minimal+"limits: {max_connections: 1024}").Summary(), "  memory")
+	expectEqual(t, got, fmt.Sprintf(`    limit 256.0MiB; give the container %d.0MiB
+            512.0MiB of that is for frames and batches up to 16.0MiB
+            %d.0MiB is for 1024 connections of %[2]dKiB
+            larger frames and batches can add 984.0MiB, for a worst-case peak of %d.0MiB
+`, 512+connections, connections, 512+connections+984))
 }
 
 func FuzzParse(f *testing.F) {

@@ -9,6 +9,7 @@ import (
 
 	"kproxy/codec"
 	"kproxy/internal/credentials"
+	"kproxy/internal/footprint"
 	"kproxy/proxy"
 	"kproxy/rewrite"
 )
@@ -45,7 +46,12 @@ func (c *Config) Summary() string {
 	if c.Proxy.AlwaysTranslate {
 		line("translate", "always; every broker is treated as Kafka 4")
 	}
-	line("memory", fmt.Sprintf("limit %s, worst-case peak %s with every limit reached at once", mebibytes(c.Proxy.Limits.Memory), mebibytes(c.Proxy.Limits.PeakMemory())))
+	limits := c.Proxy.Limits
+	line("memory", fmt.Sprintf("limit %s; give the container %s", mebibytes(limits.Memory), mebibytes(footprint.Promised(limits.Memory, limits.MaxConnections))))
+	line("", fmt.Sprintf("%s of that is for frames and batches up to %s", mebibytes(footprint.Promised(limits.Memory, 0)), mebibytes(footprint.LargestFrame(limits.Memory))))
+	line("", fmt.Sprintf("%s is for %d connections of %dKiB", mebibytes(footprint.Connections(limits.MaxConnections)), limits.MaxConnections, footprint.ConnectionBytes>>10))
+	line("", fmt.Sprintf("larger frames and batches can add %s, for a worst-case peak of %s",
+		mebibytes(footprint.Overdraft(limits.MaxFrameBytes, limits.MaxDecompressedBytes)), mebibytes(limits.PeakMemory())))
 	return b.String()
 }
 

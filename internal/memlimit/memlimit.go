@@ -1,5 +1,5 @@
-// Package memlimit fits Go's heap to the container, and gives memory back to
-// the system after a burst.
+// Package memlimit fits Go's heap to the promised footprint and to the
+// container, and gives memory back to the system after a burst.
 package memlimit
 
 import (
@@ -10,40 +10,60 @@ import (
 	"math"
 	"os"
 	"runtime/debug"
+	"runtime/metrics"
 	"time"
 
 	cgroup "github.com/KimMachineGun/automemlimit/memlimit"
+
+	"kproxy/internal/footprint"
 )
 
 const (
-	// followInterval is how soon a container that is resized in place is noticed.
-	followInterval = 10 * time.Second
-	// softPercent leaves room for what Go does not count, such as socket buffers.
+	// followInterval is how soon the soft limit follows the connections, and a container that is resized in place.
+	followInterval = time.Second
+	// softPercent of a container leaves room for what Go does not count, such as socket buffers.
 	softPercent = 90
+	// uncountedBytes is the part of RSS that Go does not count, mostly the program's own pages.
+	uncountedBytes = 20 << 20
+	// leastBytes is the lowest soft limit that a budget leads to. Under it the
+	// runtime's own needs would leave no room for garbage.
+	leastBytes = 64 << 20
 	// gcPercent is half of Go's. The heap is nearly all buffers, which cost a
 	// collection nothing, so letting it double would buy little.
 	gcPercent = 50
+
+	noLimit = math.MaxInt64
 )
 
+// Options describe the proxy whose memory is looked after.
+type Options struct {
+	// Budget is limits.memory.
+	Budget         int64
+	MaxConnections int
+	// Connections returns how many are open.
+	Connections func() int
+	Log         *slog.Logger
+}
+
 // Start sets Go's soft memory limit, and looks after memory until ctx ends.
-// budget is limits.memory.
-func Start(ctx context.Context, budget int64, log *slog.Logger) {
+func Start(ctx context.Context, o Options) {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	f := follower{budget: budget, log: log, read: cgroup.FromCgroup, set: debug.SetMemoryLimit}
+	f := follower{Options: o, read: cgroup.FromCgroup, live: liveHeap, set: debug.SetMemoryLimit}
 	f.start(ctx)
 	go newReleaser(goHeap{}).run(ctx)
 }
 
-// A follower keeps the soft limit just under the container's.
+// A follower keeps the soft limit just under the promised footprint, and under
+// the container's limit. The live heap may come close to those, and garbage then has to give way.
 type follower struct {
-	budget int64
-	log    *slog.Logger
-	read   func() (uint64, error)
-	set    func(int64) int64
-	// limit is the container's as last read, or 0 for none.
-	limit int64
+	Options
+	read func() (uint64, error)
+	live func() int64
+	set  func(int64) int64
+	// container is its limit as last read, and soft the one last set. Both are 0 at first.
+	container, soft int64
 }
 
 func (f *follower) start(ctx context.Context) {
@@ -52,30 +72,51 @@ func (f *follower) start(ctx context.Context) {
 }
 
 func (f *follower) follow() {
+	f.readContainer()
+	if os.Getenv("GOMEMLIMIT") != "" {
+		return
+	}
+	soft := f.footprintLimit()
+	if f.container != 0 {
+		soft = min(soft, f.container/100*softPercent)
+	}
+	if soft != f.soft {
+		f.soft = soft
+		f.set(soft)
+	}
+}
+
+func (f *follower) footprintLimit() int64 {
+	limit := max(footprint.Promised(f.Budget, 0)-uncountedBytes, leastBytes) + footprint.Connections(f.Connections())
+	// Frames larger than the promise covers are held. No collection can get under the limit, and Go would try without end.
+	if f.live() > limit+uncountedBytes {
+		return noLimit
+	}
+	return limit
+}
+
+func (f *follower) readContainer() {
 	read, err := f.read()
 	if errors.Is(err, cgroup.ErrNoLimit) || read > math.MaxInt64 {
 		read = 0
 	} else if err != nil { // no cgroups here, or a passing fault
 		return
 	}
-	if int64(read) == f.limit {
+	if int64(read) == f.container {
 		return
 	}
-	f.limit = int64(read)
-	switch {
-	case os.Getenv("GOMEMLIMIT") != "":
-	case f.limit == 0:
-		f.set(math.MaxInt64)
-	default:
-		soft := f.limit / 100 * softPercent
-		f.set(soft)
-		f.log.Debug("Go's soft memory limit follows the container's", "container", mebibytes(f.limit), "soft", mebibytes(soft))
+	f.container = int64(read)
+	if needed := footprint.Promised(f.Budget, f.MaxConnections); f.container != 0 && f.container < needed {
+		f.Log.Warn("the limits do not fit the container, which may be killed under load; give it more memory, or lower limits.memory or limits.max_connections",
+			"needed", mebibytes(needed), "container", mebibytes(f.container), "limits.memory", mebibytes(f.Budget), "limits.max_connections", f.MaxConnections)
 	}
-	// Connections, idle buffers and garbage all come on top of the budget.
-	if f.limit != 0 && f.budget > f.limit/2 {
-		f.log.Warn("limits.memory does not fit the container, which may be killed under load; keep it to half of the container's limit",
-			"limits.memory", mebibytes(f.budget), "container", mebibytes(f.limit))
-	}
+}
+
+// liveHeap returns what the last collection found in use.
+func liveHeap() int64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(sample)
+	return int64(sample[0].Value.Uint64())
 }
 
 func mebibytes(n int64) string { return fmt.Sprintf("%dMiB", n>>20) }

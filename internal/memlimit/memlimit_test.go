@@ -3,7 +3,6 @@ package memlimit
 import (
 	"errors"
 	"log/slog"
-	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -11,42 +10,82 @@ import (
 	"time"
 
 	cgroup "github.com/KimMachineGun/automemlimit/memlimit"
+
+	"kproxy/internal/footprint"
 )
 
-func TestTheSoftLimitFollowsTheContainer(t *testing.T) {
-	type answer struct {
-		limit uint64
-		err   error
+// A moment is what a follower finds when it looks.
+type moment struct {
+	container   int64
+	err         error
+	connections int
+	live        int64
+}
+
+// follow returns the limits that were set, and the log.
+func follow(t *testing.T, budget int64, moments ...moment) (limits []int64, log string) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		var text strings.Builder
+		var now moment
+		left := moments
+		f := follower{
+			Options: Options{
+				Budget: budget, MaxConnections: 1000, Connections: func() int { return now.connections },
+				Log: slog.New(slog.NewTextHandler(&text, nil)),
+			},
+			read: func() (uint64, error) {
+				now, left = left[0], left[1:]
+				return uint64(now.container), now.err
+			},
+			live: func() int64 { return now.live },
+			set: func(limit int64) int64 {
+				limits = append(limits, limit)
+				return 0
+			},
+		}
+		f.start(t.Context())
+		time.Sleep(time.Duration(len(moments)-1) * followInterval)
+		synctest.Wait()
+		log = text.String()
+	})
+	return limits, log
+}
+
+func TestTheSoftLimit(t *testing.T) {
+	const idle, each = 492 * mib, footprint.ConnectionBytes
+	busy := errors.New("busy")
+	for name, c := range map[string]struct {
+		budget  int64
+		moments []moment
+		want    []int64
+	}{
+		"follows the connections": {256 * mib, []moment{{}, {}, {connections: 800}, {connections: 1}}, []int64{idle, idle + 800*each, idle + each}},
+		"needs no cgroups":        {256 * mib, []moment{{err: busy}}, []int64{idle}},
+		"follows a smaller container": {
+			256 * mib, []moment{{container: 1000e6}, {container: 300e6}, {err: busy}, {err: cgroup.ErrNoLimit}}, []int64{idle, 270e6, idle},
+		},
+		"leaves a small budget room": {mib, []moment{{}, {connections: 10}}, []int64{leastBytes, leastBytes + 10*each}},
+		"gives way to larger frames": {
+			256 * mib, []moment{{live: 512 * mib}, {live: 513 * mib}, {live: 513 * mib, container: 1000e6}, {live: mib}}, []int64{idle, noLimit, 900e6, idle},
+		},
+	} {
+		for explicit, want := range map[string][]int64{"": c.want, "1GiB": nil, "off": nil} {
+			t.Setenv("GOMEMLIMIT", explicit)
+			if got, _ := follow(t, c.budget, c.moments...); !slices.Equal(got, want) {
+				t.Errorf("%s, GOMEMLIMIT=%s: set %v, want %v", name, explicit, got, want)
+			}
+		}
 	}
-	answers := []answer{{1000e6, nil}, {1000e6, nil}, {0, errors.New("busy")}, {300e6, nil}, {300e6, nil}, {0, cgroup.ErrNoLimit}}
-	for explicit, want := range map[string][]int64{"": {900e6, 270e6, math.MaxInt64}, "1GiB": nil, "off": nil} {
+}
+
+func TestAContainerBelowTheFigureIsWarnedOfOnce(t *testing.T) {
+	needed := footprint.Promised(256*mib, 1000)
+	for _, explicit := range []string{"", "1GiB"} {
 		t.Setenv("GOMEMLIMIT", explicit)
-		synctest.Test(t, func(t *testing.T) {
-			var log strings.Builder
-			var got []int64
-			left := answers
-			f := follower{
-				budget: 256 << 20,
-				log:    slog.New(slog.NewTextHandler(&log, nil)),
-				read: func() (uint64, error) {
-					next := left[0]
-					left = left[1:]
-					return next.limit, next.err
-				},
-				set: func(limit int64) int64 {
-					got = append(got, limit)
-					return 0
-				},
-			}
-			f.start(t.Context())
-			time.Sleep(time.Duration(len(answers)-1) * followInterval)
-			synctest.Wait()
-			if !slices.Equal(got, want) {
-				t.Errorf("GOMEMLIMIT=%s: set %v, want %v", explicit, got, want)
-			}
-			if text := log.String(); strings.Count(text, "WARN") != 1 || !strings.Contains(text, "limits.memory=256MiB container=286MiB") {
-				t.Errorf("GOMEMLIMIT=%s: want one warning, got:\n%s", explicit, text)
-			}
-		})
+		_, log := follow(t, 256*mib, moment{}, moment{container: needed}, moment{container: needed - 1}, moment{container: needed - 1})
+		if strings.Count(log, "WARN") != 1 || !strings.Contains(log, "needed="+mebibytes(needed)+" container="+mebibytes(needed-1)) {
+			t.Errorf("GOMEMLIMIT=%s: want one warning, got:\n%s", explicit, log)
+		}
 	}
 }
