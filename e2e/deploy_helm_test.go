@@ -40,11 +40,16 @@ type helmRelease struct {
 	config      manifest.Node
 }
 
+func helmConfig(t *testing.T, objects []manifest.Node) string {
+	t.Helper()
+	return manifest.Find(t, objects, "ConfigMap", "kproxy").At("data", "kproxy.yaml").String()
+}
+
 // helmTemplate also has kproxy check what the chart rendered for it.
 func helmTemplate(t *testing.T, base, overrides string) helmRelease {
 	t.Helper()
 	objects := manifest.Render(t, "helm", helmArgs(t, base, overrides)...)
-	config := manifest.Find(t, objects, "ConfigMap", "kproxy").At("data", "kproxy.yaml").String()
+	config := helmConfig(t, objects)
 	wantAccepted(t, config)
 	return helmRelease{objects, manifest.Find(t, objects, "Deployment", "kproxy").At("spec", "template"), manifest.Parse(t, config)[0]}
 }
@@ -240,9 +245,10 @@ func TestHelmNamesTheWrongKey(t *testing.T) {
 		{loginValues, `config: {upstream: {shared_identity: false}}`, "config.upstream.shared_identity:"},
 		{loginValues, `config: {upstream: {tls: {identities: [{subject: CN=a, cert_file: a/b, key_file: a/c}]}}}`, "config.listen.tls.client_ca_file:"},
 		{sniValues, `config: {upstream: {tls: {cert_file: a/b, key_file: a/c}}}`, "config.upstream.tls.identities:"},
-		{defaultValues, `config: {limits: {memory: 268435457}}`, "resources.limits.memory:"},
+		{defaultValues, `config: {limits: {memory: 1GiB}}`, "resources.limits.memory:"},
+		{defaultValues, `config: {limits: {max_connections: 100000}}`, "resources.limits.memory:"},
 		{defaultValues, `resources: {limits: {memory: 512M}}`, "resources.limits.memory:"},
-		{defaultValues, `resources: {requests: {memory: 0.6Gi}}`, "resources.requests.memory:"},
+		{defaultValues, `resources: {requests: {memory: 9.6Gi}}`, "resources.requests.memory:"},
 		{defaultValues, `podLabels: {app.kubernetes.io/name: other}`, "podLabels:"},
 		{defaultValues, `config: {rules: [{produce: {}}, {topics: [a]}]}`, "config.rules[1]:"},
 		{defaultValues, `config: {rules: [{produce: {codec: auto, level: 1}}]}`, "config.rules[0].produce.level:"},

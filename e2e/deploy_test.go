@@ -14,16 +14,18 @@ import (
 	"kproxy/e2e/internal/proc"
 )
 
-// wantAccepted runs kproxy check on a rendered configuration.
-func wantAccepted(t *testing.T, config string) {
+// wantAccepted runs kproxy check on a rendered configuration, and returns what it prints.
+func wantAccepted(t *testing.T, config string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "kproxy.yaml")
 	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := proc.Output(exec.Command(kproxy.Binary(t), "check", "--config", path)); err != nil {
+	summary, err := proc.Output(exec.Command(kproxy.Binary(t), "check", "--config", path))
+	if err != nil {
 		t.Fatalf("%v\nin:\n%s", err, config)
 	}
+	return summary
 }
 
 // relocated replaces pairs of old and new text. Each must occur: an address

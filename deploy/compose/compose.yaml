@@ -50,7 +50,7 @@ services:
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
-    mem_limit: 512m
+    mem_limit: 640m # at least what kproxy check asks for
     stop_grace_period: 10s
 
   # Large uncompressed batches, gzip, batches of one record, and a client that Kafka 4 would refuse.

@@ -14,8 +14,10 @@ admin:
 rules:
   - produce: {codec: zstd}
 
+# kproxy check says how much memory these need. Keep statefulset.yaml to that.
 limits:
-  memory: 256MiB # half of the container's
+  memory: 256MiB
+  max_connections: 4000
 
 # A sidecar gets SIGTERM only after the broker has ended, so nothing is left to wait for.
 shutdown:

@@ -39,8 +39,8 @@ spec:
             httpGet: {path: /livez, port: 9190}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 500m, memory: 512Mi}
-            limits: {memory: 512Mi}
+            requests: {cpu: 500m, memory: 1Gi}
+            limits: {memory: 1Gi}
           securityContext:
             runAsUser: 65532
             runAsGroup: 65532

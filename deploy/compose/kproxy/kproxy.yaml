@@ -15,6 +15,9 @@ rules:
   - produce: {codec: zstd}
     fetch: {codec: zstd, merge: all, min_bytes: 64KiB, max_wait: 100ms}
 
+limits:
+  max_connections: 500
+
 metrics:
   zones:
     example-clients: [127.0.0.0/8]

@@ -24,8 +24,9 @@ config:
   routing:
     mode: ports # or sni
   rules: []
+  # resources.limits.memory must cover twice the memory, and 128 KiB for each of max_connections (10000).
   limits:
-    memory: 256MiB # at most half of resources.limits.memory
+    memory: 256MiB
   # In whole seconds. The pods' grace period follows from the two.
   shutdown:
     delay: 5s # for the Service to stop sending new connections
@@ -44,7 +45,7 @@ resources:
   requests:
     cpu: 500m
   limits:
-    memory: 512Mi
+    memory: 1792Mi
 
 podDisruptionBudget:
   enabled: true

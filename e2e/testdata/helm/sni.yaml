@@ -27,7 +27,7 @@ config:
   metrics: {max_topics: 0, estimate: false, zones: {eu-west-1a: [10.0.0.0/20, "fd00::/8"]}}
   shutdown: {delay: 15s, drain: 100s}
 service: {type: LoadBalancer, port: 443}
-resources: {limits: {memory: 2Gi}}
+resources: {limits: {memory: 256Gi}}
 serviceMonitor: {enabled: true}
 prometheusRule: {enabled: true}
 dashboard: {enabled: true}
