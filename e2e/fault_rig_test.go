@@ -117,7 +117,7 @@ func (c *faultCluster) run(t *testing.T, test func(*faultRig)) {
 func (c *faultCluster) startRig(t *testing.T, withTLS bool) *faultRig {
 	t.Helper()
 	r := &faultRig{t: t, rng: rand.New(rand.NewPCG(c.seed, c.seed)), cluster: c, frontHost: loopback.Host(t, 2)}
-	java := client.Java.Disposable(t) // Its JVM starts while the rest does.
+	producer, consumer := client.Java.Disposable(t), client.Java.Disposable(t) // Their JVMs start while the rest does.
 	r.partitions = c.CreateTopic(t, kafka.TopicSpec{Replicas: [][]int32{{1, 2, 3}, {2, 3, 1}, {3, 1, 2}}})
 	back := c.plain
 	var trust *client.TLS
@@ -137,7 +137,8 @@ func (c *faultCluster) startRig(t *testing.T, withTLS bool) *faultRig {
 	r.front = links.Start(t, front)
 
 	r.traffic = traffic.Start(t, traffic.Options{
-		Bootstrap: inFront(r.proxy.Addr), TLS: trust, Topic: r.partitions[0].Topic, Partitions: len(r.partitions), Seed: c.seed, Java: java,
+		Bootstrap: inFront(r.proxy.Addr), TLS: trust, Topic: r.partitions[0].Topic, Partitions: len(r.partitions), Seed: c.seed,
+		JavaProducer: producer, JavaConsumer: consumer,
 	})
 	r.traffic.AwaitProgress()
 	return r

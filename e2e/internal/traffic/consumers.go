@@ -96,7 +96,7 @@ func (tr *Traffic) readWithJava(reading *Reading) {
 	var consumers []client.Consumer
 	for partition := range int32(tr.Partitions) {
 		consumers = append(consumers,
-			tr.Java.Consumer(tr.t, client.Config{Bootstrap: tr.Bootstrap, TLS: tr.TLS, Topic: tr.Topic, Partition: partition, ReadCommitted: true}))
+			tr.JavaConsumer.Consumer(tr.t, client.Config{Bootstrap: tr.Bootstrap, TLS: tr.TLS, Topic: tr.Topic, Partition: partition, ReadCommitted: true}))
 	}
 	for !reading.complete() && tr.ctx.Err() == nil {
 		for partition, c := range consumers {
@@ -108,6 +108,6 @@ func (tr *Traffic) readWithJava(reading *Reading) {
 			reading.View[partition] = append(reading.View[partition], records...)
 			tr.advance(Java, len(records))
 		}
-		time.Sleep(100 * time.Millisecond) // The producer needs the same driver.
+		time.Sleep(20 * time.Millisecond) // This leaves the machine to the brokers.
 	}
 }

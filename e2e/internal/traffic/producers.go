@@ -144,7 +144,7 @@ func (p *producer) franzTransactions() (transact, func()) {
 // javaTransactions writes to one partition, and is not told the offsets: its driver does no more.
 func (p *producer) javaTransactions() (transact, func()) {
 	const partition = 1
-	c := p.Java.Producer(p.t, client.Config{
+	c := p.JavaProducer.Producer(p.t, client.Config{
 		Bootstrap: p.Bootstrap, TLS: p.TLS, Topic: p.Topic, Partition: partition, Codec: batch.Gzip, Idempotent: true, TransactionalID: p.name,
 	})
 	return func(records []checker.Sent, commit bool) (checker.Outcome, error) {

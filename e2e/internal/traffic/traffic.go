@@ -27,8 +27,9 @@ type Options struct {
 	Seed       uint64
 	// TLS is nil for plain text.
 	TLS *client.TLS
-	// Java needs a driver of its own, which its clients block for as long as a fault lasts.
-	Java client.Client
+	// These need a driver each. A producer blocks its own for as long as a fault
+	// lasts, and a consumer takes many polls to get through a handshake.
+	JavaProducer, JavaConsumer client.Client
 }
 
 // Traffic is a set of running clients.
