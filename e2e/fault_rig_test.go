@@ -147,6 +147,7 @@ func (c *faultCluster) startRig(t *testing.T, withTLS bool) *faultRig {
 func (r *faultRig) config() string {
 	rule := faultRules[r.reloads%len(faultRules)]
 	return r.tlsConfig + fmt.Sprintf(`
+admin: {pprof: true}
 routing: {advertised_host: %v}
 rules: [{produce: {codec: %v}, fetch: {codec: %v, merge: %s, min_bytes: 16KiB, max_wait: 200ms}}]`,
 		r.frontHost, rule.produce, faultFetchCodec, rule.merge)

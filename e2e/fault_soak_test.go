@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -45,7 +46,7 @@ func (r *faultRig) soak(length time.Duration) {
 
 	for name, slack := range holdings {
 		r.proxy.WaitFor(t, func() error {
-			now := r.proxy.Metric(t, name)
+			now := r.holding(name)
 			if now > before[name]+slack {
 				return fmt.Errorf("%s went from %.0f to %.0f", name, before[name], now)
 			}
@@ -61,11 +62,35 @@ var holdings = map[string]float64{
 	"go_goroutines":            0,
 	"process_open_fds":         0,
 	"kproxy_memory_used_bytes": 0,
-	// Series and clients that have been seen are kept. Scraping makes the garbage that gets the rest collected.
-	"go_memstats_heap_alloc_bytes": megabyte,
+	// Series and clients that have been seen are kept.
+	heapAlloc: megabyte,
 }
 
-// idleHoldings takes the least of many readings, to leave out garbage and the look-up of brokers at the start.
+// heapAlloc is read from the heap profile, which notes it just after a collection.
+// The gauge also counts the garbage of the scrape that reads it, which outweighs the slack.
+const heapAlloc = "HeapAlloc"
+
+func (r *faultRig) holding(name string) float64 {
+	r.t.Helper()
+	if name != heapAlloc {
+		return r.proxy.Metric(r.t, name)
+	}
+	var profile string
+	var err error
+	for range 2 { // It takes two collections to empty a pool.
+		if profile, err = r.proxy.Get("/debug/pprof/heap?gc=1&debug=1"); err != nil {
+			r.t.Fatal(err)
+		}
+	}
+	var bytes float64
+	_, rest, _ := strings.Cut(profile, "# "+heapAlloc+" = ")
+	if _, err := fmt.Sscan(rest, &bytes); err != nil {
+		r.t.Fatalf("%s in the heap profile: %v", heapAlloc, err)
+	}
+	return bytes
+}
+
+// idleHoldings takes the least of many readings, to leave out the look-up of brokers at the start.
 func (r *faultRig) idleHoldings() map[string]float64 {
 	r.t.Helper()
 	for _, b := range r.cluster.Brokers {
@@ -74,7 +99,7 @@ func (r *faultRig) idleHoldings() map[string]float64 {
 	least := map[string]float64{}
 	for range 50 {
 		for name := range holdings {
-			now := r.proxy.Metric(r.t, name)
+			now := r.holding(name)
 			if earlier, ok := least[name]; !ok || now < earlier {
 				least[name] = now
 			}
