@@ -57,7 +57,7 @@ func (tr *Traffic) startGroup(name string, protocol kgo.Opt) {
 func (g *group) runMember(ctx context.Context, n uint64, commits int) {
 	tr, member := g.traffic, fmt.Sprint(g.name, "-", n)
 	rng := rand.New(rand.NewPCG(tr.Seed, n))
-	c := tr.franz(member, g.protocol, kgo.ConsumerGroup(tr.Topic+"-"+g.name), kgo.ConsumeTopics(tr.Topic),
+	c := tr.franz(g.name, g.protocol, kgo.ConsumerGroup(tr.Topic+"-"+g.name), kgo.ConsumeTopics(tr.Topic),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(200*time.Millisecond), alwaysRetry,
 		kgo.SessionTimeout(SessionTimeout), kgo.RebalanceTimeout(SessionTimeout), kgo.HeartbeatInterval(200*time.Millisecond),
 		// Else it could commit a partition that has since gone to another, and so move that one's commit back.
