@@ -7,7 +7,6 @@ import (
 	"hash/crc32"
 	"io"
 	"math/bits"
-	"sync"
 
 	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/gzip"
@@ -18,11 +17,6 @@ const (
 	gzipDefaultLevel = 6
 	gzipFraming      = 10 + 8 // the shortest header, and the trailer
 	gzipMaxRatio     = 1032   // a match of 258 bytes in two bits
-)
-
-var (
-	gzipEncoders [gzip.BestCompression + 1]sync.Pool // of *gzipEncoder, by level
-	gzipDecoders = sync.Pool{New: func() any { return &gzipDecoder{inflater: flate.NewReader(new(bytes.Reader))} }}
 )
 
 type gzipEncoder struct {
@@ -42,25 +36,17 @@ func (a *appender) Write(p []byte) (int, error) {
 // the library does not promise to store every block that would grow.
 func maxGzipLen(n int) int { return gzipFraming + n + n/8 + 64 }
 
-// appendGzip writes one member: librdkafka silently drops any that follow.
-func appendGzip(dst, src []byte, level int) ([]byte, error) {
+func newGzipEncoder(level int) (encodeFunc, error) {
 	if level == gzip.DefaultCompression {
 		level = gzipDefaultLevel // as in zlib; the library would take 5
 	}
-	pool := &gzipEncoders[level]
-	e, ok := pool.Get().(*gzipEncoder)
-	if !ok {
-		w, err := gzip.NewWriterLevel(nil, level)
-		if err != nil {
-			return nil, err
-		}
-		e = &gzipEncoder{w: w}
-	}
-	defer func() {
-		e.out = nil
-		pool.Put(e)
-	}()
+	w, err := gzip.NewWriterLevel(nil, level)
+	return (&gzipEncoder{w: w}).encode, err
+}
 
+// encode writes one member: librdkafka silently drops any that follow.
+func (e *gzipEncoder) encode(dst, src []byte, _ Options) ([]byte, error) {
+	defer func() { e.out = nil }()
 	e.out = dst
 	e.w.Reset(&e.out)
 	if _, err := e.w.Write(src); err != nil {
@@ -78,13 +64,12 @@ type gzipDecoder struct {
 	probe    [1]byte      // here because a local would escape
 }
 
-func decodeGzip(out, src []byte, as reader) (int, error) {
-	d := gzipDecoders.Get().(*gzipDecoder)
-	defer func() {
-		d.in.Reset(nil)
-		gzipDecoders.Put(d)
-	}()
+func newGzipDecoder() (decodeFunc, error) {
+	return (&gzipDecoder{inflater: flate.NewReader(new(bytes.Reader))}).decode, nil
+}
 
+func (d *gzipDecoder) decode(out, src []byte, as reader) (int, error) {
+	defer d.in.Reset(nil)
 	n := 0
 	for first := true; len(src) > 0; first = false {
 		body, err := skipGzipHeader(src, as)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/pierrec/lz4/v4"
 )
@@ -43,11 +42,6 @@ const (
 	lz4VersionMask     = 0xc2 // with the reserved bit
 )
 
-var (
-	lz4FastEncoders = sync.Pool{New: func() any { return new(lz4.Compressor) }}
-	lz4HighEncoders = sync.Pool{New: func() any { return new(lz4.CompressorCCompatHC) }}
-)
-
 // maxLZ4Len covers every block being stored, and the room that the library
 // wants for trying to compress the last one.
 func maxLZ4Len(n int) int {
@@ -55,8 +49,19 @@ func maxLZ4Len(n int) int {
 	return len(lz4Header) + n + 4*(n/lz4BlockSize+1) + lz4.CompressBlockBound(last) - last + 4
 }
 
-// appendLZ4 needs maxLZ4Len(len(src)) spare in dst.
-func appendLZ4(dst, src []byte, o Options) ([]byte, error) {
+func newLZ4Encoder(level int) (encodeFunc, error) {
+	if level == lz4FastLevel {
+		fast := new(lz4.Compressor)
+		return func(dst, src []byte, o Options) ([]byte, error) { return appendLZ4(dst, src, o, fast.CompressBlock) }, nil
+	}
+	high := new(lz4.CompressorCCompatHC)
+	return func(dst, src []byte, o Options) ([]byte, error) {
+		high.Level = min(lz4.CompressionLevel(o.Level), lz4.CCompatLevel12) // liblz4 stops there too
+		return appendLZ4(dst, src, o, high.CompressBlock)
+	}, nil
+}
+
+func appendLZ4(dst, src []byte, o Options, compressBlock func(block, out []byte) (int, error)) ([]byte, error) {
 	if o.LegacyLZ4 {
 		dst = append(dst, lz4LegacyHeader...)
 	} else {
@@ -64,7 +69,7 @@ func appendLZ4(dst, src []byte, o Options) ([]byte, error) {
 	}
 	for block := range slices.Chunk(src, lz4BlockSize) {
 		at := len(dst) + 4
-		n, err := compressLZ4Block(dst[at:at+lz4.CompressBlockBound(len(block))], block, o.Level)
+		n, err := compressBlock(block, dst[at:at+lz4.CompressBlockBound(len(block))])
 		if err != nil {
 			return nil, err
 		}
@@ -77,18 +82,6 @@ func appendLZ4(dst, src []byte, o Options) ([]byte, error) {
 		}
 	}
 	return binary.LittleEndian.AppendUint32(dst, 0), nil // the end mark
-}
-
-func compressLZ4Block(out, block []byte, level int) (int, error) {
-	if level == lz4FastLevel {
-		e := lz4FastEncoders.Get().(*lz4.Compressor)
-		defer lz4FastEncoders.Put(e)
-		return e.CompressBlock(block, out)
-	}
-	e := lz4HighEncoders.Get().(*lz4.CompressorCCompatHC)
-	defer lz4HighEncoders.Put(e)
-	e.Level = min(lz4.CompressionLevel(level), lz4.CCompatLevel12) // liblz4 stops there too
-	return e.CompressBlock(block, out)
 }
 
 func decodeLZ4(out, src []byte, as reader) (int, error) {

@@ -27,11 +27,10 @@ func maxSnappyLen(n int) int {
 	return len(xerialHeader) + n + (n/xerialChunkSize+1)*perChunk
 }
 
-// appendSnappy needs maxSnappyLen(len(src)) spare in dst.
-func appendSnappy(dst, src []byte) []byte {
+func appendSnappy(dst, src []byte, _ Options) ([]byte, error) {
 	if len(src) == 0 {
 		// An empty raw block, as librdkafka refuses xerial with no content.
-		return append(dst, 0)
+		return append(dst, 0), nil
 	}
 	dst = append(dst, xerialHeader...)
 	for chunk := range slices.Chunk(src, xerialChunkSize) {
@@ -40,7 +39,7 @@ func appendSnappy(dst, src []byte) []byte {
 		dst = binary.BigEndian.AppendUint32(dst, uint32(len(block)))
 		dst = append(dst, block...) // already in place, so nothing moves
 	}
-	return dst
+	return dst, nil
 }
 
 func decodeSnappy(out, src []byte, as reader) (int, error) {

@@ -4,14 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 
 	"github.com/klauspost/compress/zstd"
 )
 
 const (
-	zstdDefaultLevel = 3
-	zstdBlockSize    = 128 << 10
+	zstdBlockSize = 128 << 10
 
 	// zstdWindow spans a batch of Kafka's default maximum size. An encoder
 	// keeps twice its window, and a streaming reader needs as much as one.
@@ -27,13 +25,6 @@ const (
 	zstdKafkaBuffer = 16 << 10
 )
 
-// A zstd.Encoder or Decoder can be shared, but then callers park to wait for
-// it, and its memory never goes away. Each pooled one serves one call at a time.
-var (
-	zstdEncoders [zstd.SpeedUltraCompression + 1]sync.Pool // of *zstdEncoder, by level
-	zstdDecoders sync.Pool                                 // of *zstd.Decoder
-)
-
 type zstdEncoder struct {
 	enc   *zstd.Encoder
 	frame []byte // scratch for inputs of one block
@@ -43,26 +34,20 @@ type zstdEncoder struct {
 // fastest encoder's blocks are of half the size.
 func maxZstdLen(n int) int { return zstd.HeaderMaxSize + n + 3*(n/(zstdBlockSize/2)) }
 
-// appendZstd writes one frame that declares its size, without which librdkafka
-// decodes by trial and error and old kafka-python stops at 1 MiB.
-func appendZstd(dst, src []byte, level int) ([]byte, error) {
-	speed := zstd.EncoderLevelFromZstd(level)
-	e, ok := zstdEncoders[speed].Get().(*zstdEncoder)
-	if !ok {
-		enc, err := zstd.NewWriter(nil,
-			zstd.WithEncoderLevel(speed),
-			zstd.WithEncoderConcurrency(1),
-			zstd.WithWindowSize(zstdWindow),
-			zstd.WithZeroFrames(true),
-			zstd.WithEncoderCRC(false), // the batch has one
-		)
-		if err != nil {
-			return nil, err
-		}
-		e = &zstdEncoder{enc: enc}
-	}
-	defer zstdEncoders[speed].Put(e)
+func newZstdEncoder(level int) (encodeFunc, error) {
+	enc, err := zstd.NewWriter(nil,
+		zstd.WithEncoderLevel(zstd.EncoderLevelFromZstd(level)),
+		zstd.WithEncoderConcurrency(1),
+		zstd.WithWindowSize(zstdWindow),
+		zstd.WithZeroFrames(true),
+		zstd.WithEncoderCRC(false), // the batch has one
+	)
+	return (&zstdEncoder{enc: enc}).encode, err
+}
 
+// encode writes one frame that declares its size, without which librdkafka
+// decodes by trial and error and old kafka-python stops at 1 MiB.
+func (e *zstdEncoder) encode(dst, src []byte, _ Options) ([]byte, error) {
 	if len(src) > zstdBlockSize {
 		return e.enc.EncodeAll(src, dst), nil
 	}
@@ -80,28 +65,23 @@ func appendZstd(dst, src []byte, level int) ([]byte, error) {
 	return append(dst, e.frame...), nil
 }
 
-func decodeZstd(out, src []byte, as reader) (int, error) {
+func newZstdDecoder() (decodeFunc, error) {
+	d, err := zstd.NewReader(nil,
+		zstd.WithDecoderConcurrency(1),
+		zstd.WithDecoderLowmem(false), // buffers of one size, whatever the frame
+		zstd.WithDecoderMaxWindow(zstdMaxWindow),
+		zstd.WithDecodeAllCapLimit(true),
+	)
+	return func(out, src []byte, as reader) (int, error) { return decodeZstd(d, out, src, as) }, err
+}
+
+func decodeZstd(d *zstd.Decoder, out, src []byte, as reader) (int, error) {
 	if as != standard {
 		var err error
 		if src, err = zstdFramesForKafka(src); err != nil {
 			return 0, err
 		}
 	}
-	d, ok := zstdDecoders.Get().(*zstd.Decoder)
-	if !ok {
-		var err error
-		d, err = zstd.NewReader(nil,
-			zstd.WithDecoderConcurrency(1),
-			zstd.WithDecoderLowmem(false), // buffers of one size, whatever the frame
-			zstd.WithDecoderMaxWindow(zstdMaxWindow),
-			zstd.WithDecodeAllCapLimit(true),
-		)
-		if err != nil {
-			return 0, err
-		}
-	}
-	defer zstdDecoders.Put(d)
-
 	content, err := d.DecodeAll(src, out[:0:len(out)])
 	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
 		// The library takes a frame's word for its size.
@@ -134,6 +114,11 @@ func zstdFramesForKafka(src []byte) ([]byte, error) {
 		rest = after
 	}
 	return src, nil
+}
+
+func zstdSizeHint(src []byte) uint64 {
+	n, _ := measureZstd(src) // Decompress reports the damage.
+	return n
 }
 
 // measureZstd checks the framing of src and guesses the size of its content.

@@ -6,6 +6,8 @@ import (
 	"io"
 	"slices"
 	"strings"
+
+	"kproxy/codec"
 )
 
 // completeRequest is the hidden command that the completion scripts call. Its
@@ -25,8 +27,16 @@ type candidate struct{ word, meaning string }
 // flagValues goes by the placeholder in a flag's usage text.
 var flagValues = map[string]completion{
 	"FILE":  {files: true},
-	"CODEC": {candidates: plain("keep", "none", "gzip", "snappy", "lz4", "zstd", "auto")},
+	"CODEC": {candidates: plain(codecWords()...)},
 	"MODE":  {candidates: plain("none", "same_producer", "all")},
+}
+
+func codecWords() []string {
+	words := []string{"keep"}
+	for _, c := range codec.All() {
+		words = append(words, c.String())
+	}
+	return append(words, "auto")
 }
 
 func plain(words ...string) []candidate {

@@ -16,13 +16,23 @@ type choice struct {
 	level int
 }
 
-// choices leave out the levels that the libraries do not tell apart, and those
-// that are too slow for a proxy.
-var choices = []choice{
-	{codec.None, 0}, {codec.Snappy, 0}, {codec.LZ4, 0},
-	{codec.Zstd, 1}, {codec.Zstd, 3}, {codec.Zstd, 7},
-	{codec.Gzip, 1}, {codec.Gzip, 6},
-}
+// levels leave out those that the libraries do not tell apart, and those that are
+// too slow for a proxy. Any other codec is measured at its default.
+var levels = map[codec.Codec][]int{codec.Zstd: {1, 3, 7}, codec.Gzip: {1, 6}}
+
+// choices are in the table's order, but for gzip, which is the slowest and comes last.
+var choices = func() (all []choice) {
+	others := slices.DeleteFunc(codec.All(), func(c codec.Codec) bool { return c == codec.Gzip })
+	for _, c := range append(others, codec.Gzip) {
+		if levels[c] == nil {
+			all = append(all, choice{c, 0})
+		}
+		for _, level := range levels[c] {
+			all = append(all, choice{c, level})
+		}
+	}
+	return all
+}()
 
 // target asks for format v2, without which there is no zstd.
 func (c choice) target(merge rewrite.Merge) rewrite.Target {

@@ -77,7 +77,7 @@ func (e *entry) describe() Client {
 			}
 		}
 	}
-	for each := codec.None; each.Valid(); each++ {
+	for _, each := range codec.All() {
 		if e.codecs&(1<<each) != 0 {
 			c.Codecs = append(c.Codecs, each.String())
 		}

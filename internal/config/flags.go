@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"gopkg.in/yaml.v3"
+
+	"kproxy/codec"
 )
 
 // flagKeys are the keys that can be set without a file.
@@ -14,9 +16,17 @@ var flagKeys = []struct{ name, path, usage string }{
 	{"listen", "listen.address", "the `ADDR` that clients bootstrap from (default " + defaults().Proxy.Listen + ")"},
 	{"admin", "admin.address", "the `ADDR` of /metrics, /livez and /readyz (default " + defaults().AdminAddress + ")"},
 	{"advertised-host", "routing.advertised_host", "the `HOST` by which clients reach kproxy; needed off loopback"},
-	{"produce-codec", "rules[].produce.codec", "store batches in this `CODEC`: none, gzip, snappy, lz4, zstd or auto"},
+	{"produce-codec", "rules[].produce.codec", "store batches in this `CODEC`: " + codecNames() + " or auto"},
 	{"fetch-codec", "rules[].fetch.codec", "deliver batches in this `CODEC`"},
 	{"fetch-merge", "rules[].fetch.merge", "merge fetched batches, in this `MODE`: none, same_producer or all"},
+}
+
+func codecNames() string {
+	var names []string
+	for _, c := range codec.All() {
+		names = append(names, c.String())
+	}
+	return strings.Join(names, ", ")
 }
 
 // Flags is a configuration given on the command line. It builds the document

@@ -48,7 +48,7 @@ var (
 
 func codecEnums() (named enum[codec.Codec], targets enum[*codec.Codec]) {
 	targets = enum[*codec.Codec]{{name: "keep"}}
-	for c := codec.None; c <= codec.Zstd; c++ {
+	for _, c := range codec.All() {
 		named = append(named, choice[codec.Codec]{name: c.String(), value: c})
 		targets = append(targets, choice[*codec.Codec]{name: c.String(), value: new(c)})
 	}

@@ -32,13 +32,16 @@ const (
 	taken                       = math.MaxInt64
 )
 
-var candidates = []rewrite.Target{
-	{Recompress: true, Codec: codec.Gzip, Level: 6},
-	{Recompress: true, Codec: codec.Snappy},
-	{Recompress: true, Codec: codec.LZ4, Level: 9},
-	{Recompress: true, Codec: codec.Zstd, Level: 1},
-	{Recompress: true, Codec: codec.Zstd, Level: 3},
-}
+// candidates are each codec at its default level, and zstd at its fastest too.
+var candidates = func() (targets []rewrite.Target) {
+	for _, c := range codec.All()[1:] {
+		if c == codec.Zstd {
+			targets = append(targets, rewrite.Target{Recompress: true, Codec: c, Level: 1})
+		}
+		targets = append(targets, rewrite.Target{Recompress: true, Codec: c, Level: c.DefaultLevel()})
+	}
+	return targets
+}()
 
 // Estimator takes samples.
 type Estimator struct {

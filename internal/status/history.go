@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"kproxy/codec"
 )
 
 const (
@@ -13,13 +15,21 @@ const (
 )
 
 // codecs are those that take CPU.
-var codecs = [...]string{"gzip", "snappy", "lz4", "zstd"}
+var codecs = func() (names []string) {
+	for _, c := range codec.All()[1:] {
+		names = append(names, c.String())
+	}
+	return names
+}()
+
+// maxCodecs is as many as a batch's attributes can name, beside none.
+const maxCodecs = 7
 
 // sample is the counters behind the charts, at one moment.
 type sample struct {
 	at time.Time
 	flows
-	cpu          [len(codecs)]float64
+	cpu          [maxCodecs]float64
 	brokerFaults float64
 }
 

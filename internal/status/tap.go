@@ -55,7 +55,7 @@ func (t *Tap) read(now time.Time) sample {
 	s := sample{at: now}
 	t.each(batchBytes, s.add)
 	t.each(codecCPU, func(m *dto.Metric) {
-		if i := slices.Index(codecs[:], label(m, "codec")); i >= 0 {
+		if i := slices.Index(codecs, label(m, "codec")); i >= 0 {
 			s.cpu[i] += value(m)
 		}
 	})
