@@ -13,7 +13,7 @@ import (
 // made enough to fill it. It only saves time: filling, which is sequential,
 // runs again any job whose outcome turns out not to fit.
 func (f *frame) runAhead() error {
-	n := min(cap(f.slots), len(f.jobs), f.input/spanBytes)
+	n := min(cap(f.worker.rewriter.slots), len(f.jobs), f.input/chunkBytes)
 	// Without a codec the work is mostly copying, which costs more across cores.
 	if n < 2 || !slices.ContainsFunc(f.parts, func(p partition) bool { return p.compressed }) {
 		return nil
@@ -26,9 +26,9 @@ func (f *frame) runAhead() error {
 				break
 			}
 			j := &f.jobs[i]
-			j.outcome, err = w.runSpan(j, room{first: unlimited, all: f.limit})
+			j.outcome, err = w.runChunk(j, outputLimit{first: unlimited, all: f.limit})
 			j.done = true
-			made.Add(int64(len(j.output())))
+			made.Add(int64(len(j.outcome.output())))
 		}
 		return err
 	}
@@ -38,7 +38,7 @@ func (f *frame) runAhead() error {
 	var panicked atomic.Pointer[string]
 	var wg sync.WaitGroup
 	for i := range workers {
-		workers[i] = worker{Rewriter: f.Rewriter, mem: f.mem, dir: f.dir}
+		workers[i] = worker{rewriter: f.worker.rewriter, mem: f.worker.mem, dir: f.worker.dir}
 		wg.Go(func() {
 			defer workers[i].close()
 			defer func() { // the caller could not recover from this goroutine's panic
@@ -54,10 +54,7 @@ func (f *frame) runAhead() error {
 		panic(*v)
 	}
 	for i := range workers {
-		f.cacheHits, f.cacheMisses = f.cacheHits+workers[i].cacheHits, f.cacheMisses+workers[i].cacheMisses
-		for _, w := range workers[i].work {
-			f.work = addWork(f.work, w)
-		}
+		f.worker.tally.addEffort(&workers[i].tally)
 	}
 	return errors.Join(errs...)
 }

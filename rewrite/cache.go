@@ -43,7 +43,7 @@ type cache struct {
 // cacheKey is all that a conversion's output depends on, unless it is cut.
 type cacheKey struct {
 	source               [sha256.Size]byte
-	to                   shape
+	to                   encoding
 	level                int
 	optional, mustShrink bool
 }
@@ -61,32 +61,32 @@ type cacheEntry struct {
 	firstOffset int64
 }
 
-// convertCached is convert, at most once for each batch and shape.
+// convertCached is convert, at most once for each batch and encoding.
 func (w *worker) convertCached(c *conversion) error {
 	// Without compressing, a conversion costs no more than its key would. A merged
 	// batch depends on where a fetch began, so it seldom comes again.
-	if w.cache == nil || w.dir != fetch || c.to.codec == codec.None || c.merged || !w.cache.wants(c.first) {
+	if w.rewriter.cache == nil || w.dir != fetch || c.to.codec == codec.None || c.merged || !w.rewriter.cache.wants(c.in.first) {
 		return w.convert(c)
 	}
-	key := cacheKey{sha256.Sum256(c.bytes), c.to, c.level, c.optional, c.mustShrink}
-	entry, ours := w.cache.claim(key)
+	key := cacheKey{sha256.Sum256(c.in.bytes), c.to, c.level, c.optional, c.mustShrink}
+	entry, ours := w.rewriter.cache.claim(key)
 	if !ours && entry.await() && entry.serves(c) {
-		w.cacheHits++
-		w.cache.unwanted.Store(0)
+		w.tally.CacheHits++
+		w.rewriter.cache.unwanted.Store(0)
 		c.out, c.content, c.same = entry.out, entry.content, entry.same
 		c.lost.add(&entry.lost)
 		return nil
 	}
-	w.cacheMisses++
+	w.tally.CacheMisses++
 	if !ours {
 		return w.convert(c)
 	}
 
-	defer w.cache.finish(key, entry) // on a panic too
+	defer w.rewriter.cache.finish(key, entry) // on a panic too
 	alone := *c
 	alone.lost = Shortfall{} // what the plan has skipped is this consumer's own
 	err := w.convert(&alone)
-	if entry.kept = err == nil && !alone.cut && !alone.beheaded && len(alone.out) <= w.cache.limit/8; entry.kept {
+	if entry.kept = err == nil && !alone.trimmedBack && !alone.trimmedFront && len(alone.out) <= w.rewriter.cache.limit/8; entry.kept {
 		entry.out, entry.content, entry.same = bytes.Clone(alone.out), alone.content, alone.same
 		entry.lost, entry.firstOffset = alone.lost, alone.firstOffset
 	}
@@ -104,7 +104,7 @@ func (c *cache) wants(b record.Batch) bool {
 
 // serves reports whether c would have left nothing out either.
 func (e *cacheEntry) serves(c *conversion) bool {
-	return c.to.format == V2 || c.from <= e.firstOffset && (c.cutTo == 0 || len(e.out) <= c.cutTo)
+	return c.to.format == V2 || c.from <= e.firstOffset && (c.trimTo == 0 || len(e.out) <= c.trimTo)
 }
 
 func (e *cacheEntry) await() (kept bool) {

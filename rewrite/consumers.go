@@ -9,18 +9,18 @@ import (
 	"kproxy/internal/record"
 )
 
-// Consumers in wide use misread some valid shapes, and their owners cannot always
-// upgrade. No request tells them apart, so a Target makes those shapes for nobody.
+// Consumers in wide use misread some valid encodings, and their owners cannot always
+// upgrade. No request tells them apart, so a Target makes those encodings for nobody.
 // This file knows the ones that depend on a batch's neighbours.
 
 // plan is the policy's, less what would harm a consumer. plain is the origin of
 // the plain messages that will come before b.
 func (p *partition) plan(b record.Batch, dir direction, plain origin) plan {
-	pl := p.Policy.plan(b, dir)
+	pl := p.in.Policy.plan(b, dir)
 	switch {
-	case dir == fetch && !b.Legacy() && b.Count() == 0 && p.Policy.lowersFormat() && !bytes.HasSuffix(p.whole, b):
+	case dir == fetch && !b.Legacy() && b.Count() == 0 && p.in.Policy.lowersFormat() && !bytes.HasSuffix(p.whole, b):
 		// kafka-go takes whatever follows an empty batch for v2. Old formats leave it out.
-		pl.want.format = min(pl.want.format, p.Policy.Target.Format)
+		pl.want.format = min(pl.want.format, p.in.Policy.Target.Format)
 	case pl.want.codec == codec.None:
 	case p.aborted[b.Offset()] && pl.want != pl.need:
 		// librdkafka before 1.6 leaves out aborted records only if they are uncompressed.
@@ -63,7 +63,7 @@ const (
 	byTarget               // they would not
 )
 
-func (p plan) originOf(s shape) origin {
+func (p plan) originOf(s encoding) origin {
 	if p.need.format < V2 && p.need.wrapped() == s.wrapped() {
 		return natural
 	}

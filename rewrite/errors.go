@@ -25,7 +25,7 @@ const (
 	Unsupported
 	// Irregular records, such as misnumbered ones, are for the broker to judge as they came.
 	Irregular
-	// Incompatible is a shape that some consumer in wide use misreads.
+	// Incompatible is an encoding that some consumer in wide use misreads.
 	Incompatible
 
 	reasonLimit

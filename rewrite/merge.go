@@ -27,14 +27,14 @@ func (m Merge) String() string {
 const (
 	// maxMergedBytes, decompressed, is safe for every client's decoder.
 	maxMergedBytes = 1 << 20
-	// mergeSpanBytes replaces spanBytes, since batches merge only within a span.
-	mergeSpanBytes = 512 << 10
+	// mergeChunkBytes replaces chunkBytes, since batches merge only within a chunk.
+	mergeChunkBytes = 512 << 10
 )
 
 // merge makes one batch of those that set begins with, if that takes fewer
 // bytes. If not, c has no bytes. The result may grow to left.
-func (w *worker) merge(set []byte, part *partition, r room, left int) (c conversion, _ error) {
-	policy := &part.Policy
+func (w *worker) merge(set []byte, part *partition, r outputLimit, left int) (c conversion, _ error) {
+	policy := &part.in.Policy
 	merger := record.Merger{AnyProducer: policy.Target.Merge == MergeAll}
 	if !worthTrying(merger, set) {
 		return c, nil
@@ -55,8 +55,8 @@ func (w *worker) merge(set []byte, part *partition, r room, left int) (c convers
 	}
 
 	merged := merger.Finish(w.merged)
-	pl.have = shapeOf(merged)
-	c = conversion{unit: unit{first: merged, bytes: set[:run.bytes], lastOffset: merged.LastOffset()}, from: part.Offset, merged: true, origin: run.origin}
+	pl.have = encodingOf(merged)
+	c = conversion{in: unit{first: merged, bytes: set[:run.bytes], lastOffset: merged.LastOffset()}, from: part.in.Offset, merged: true, origin: run.origin}
 	if c, err = w.attempt(c, pl, pl.want, policy, r.batch); isMemoryError(err) {
 		return c, err
 	}
@@ -94,13 +94,13 @@ func worthTrying(m record.Merger, set []byte) bool {
 func rawSize(b record.Batch) int { return b.Codec().SizeHint(b[record.HeaderLen:]) }
 
 // gather appends batches to w.merged for as long as they merge and are all to
-// get one shape. The error is why the next one could not be opened.
-func (w *worker) gather(m *record.Merger, set []byte, part *partition, r room, want shape) (run gathered, _ error) {
+// get one encoding. The error is why the next one could not be opened.
+func (w *worker) gather(m *record.Merger, set []byte, part *partition, r outputLimit, want encoding) (run gathered, _ error) {
 	if err := reuse(w.mem, &w.merged, record.HeaderLen+len(set)); err != nil {
 		return run, err
 	}
 	w.merged = w.merged[:record.HeaderLen]
-	most := min(maxMergedBytes, w.limits.MaxDecompressedBytes)
+	most := min(maxMergedBytes, w.rewriter.limits.MaxDecompressedBytes)
 	if want.codec == codec.Zstd {
 		most = min(most, r.batch)
 	}
@@ -125,7 +125,7 @@ func (w *worker) gather(m *record.Merger, set []byte, part *partition, r room, w
 		if w.merged, ok = m.Append(w.merged, b, records); !ok {
 			break
 		}
-		run = gathered{run.batches + 1, run.bytes + len(b), run.passable || shapeOf(b) == want, max(run.origin, pl.originOf(want))}
+		run = gathered{run.batches + 1, run.bytes + len(b), run.passable || encodingOf(b) == want, max(run.origin, pl.originOf(want))}
 	}
 	return run, nil
 }

@@ -57,23 +57,23 @@ type Policy struct {
 	NoDowngrade bool
 }
 
-// shape is the format and codec that a batch has, or is to get.
-type shape struct {
+// encoding is the format and codec that a batch has, or is to get.
+type encoding struct {
 	format Format
 	codec  codec.Codec
 }
 
-func shapeOf(b record.Batch) shape { return shape{V0 + Format(b.Magic()), b.Codec()} }
+func encodingOf(b record.Batch) encoding { return encoding{V0 + Format(b.Magic()), b.Codec()} }
 
 // wrapped reports whether this is a compressed message, and plain whether it is an uncompressed one.
-func (s shape) wrapped() bool { return s.format < V2 && s.codec != codec.None }
-func (s shape) plain() bool   { return s.format < V2 && s.codec == codec.None }
+func (s encoding) wrapped() bool { return s.format < V2 && s.codec != codec.None }
+func (s encoding) plain() bool   { return s.format < V2 && s.codec == codec.None }
 
 func (f Format) magic() int8 { return int8(f - V0) }
 
 // plan is a policy's verdict on one batch.
 type plan struct {
-	have, need, want shape
+	have, need, want encoding
 	// named is true if want.codec is the operator's choice, and so must shrink.
 	named bool
 	// skipped is why want falls short of the target, if it does.
@@ -83,13 +83,13 @@ type plan struct {
 func (p plan) idle() bool { return p.want == p.have && p.need == p.have && p.skipped == 0 }
 
 func (p *Policy) plan(b record.Batch, dir direction) plan {
-	have := shapeOf(b)
-	need := p.Peer.readable(shape{p.Peer.clamp(have.format), have.codec}, dir)
+	have := encodingOf(b)
+	need := p.Peer.readable(encoding{p.Peer.clamp(have.format), have.codec}, dir)
 	pl := plan{have: have, need: need, want: need}
 	if b.Dataless() {
 		return pl
 	}
-	want := shape{need.format, have.codec}
+	want := encoding{need.format, have.codec}
 	switch f := p.Target.Format; {
 	case f == AnyFormat || f == need.format:
 	case f > V2 || f != p.Peer.clamp(f) || f < need.format && p.NoDowngrade:
@@ -102,7 +102,7 @@ func (p *Policy) plan(b record.Batch, dir direction) plan {
 	if p.Target.Recompress {
 		// A consumer gets the stand-in for a codec that it cannot read, but what
 		// is stored for good is never a codec that nobody asked for.
-		if named := (shape{want.format, p.Target.Codec}); named.codec.Valid() && (dir == fetch || p.Peer.reads(named, dir)) {
+		if named := (encoding{want.format, p.Target.Codec}); named.codec.Valid() && (dir == fetch || p.Peer.reads(named, dir)) {
 			want, pl.named = named, true
 		} else {
 			pl.skipped = Unsupported
@@ -130,7 +130,7 @@ func (p *Peer) clamp(f Format) Format {
 	return max(f, p.MinFormat)
 }
 
-func (p *Peer) reads(s shape, dir direction) bool {
+func (p *Peer) reads(s encoding, dir direction) bool {
 	switch {
 	case s.codec == codec.None:
 		return true
@@ -144,7 +144,7 @@ func (p *Peer) reads(s shape, dir direction) bool {
 }
 
 // readable returns s, with the stand-in codec if the peer cannot read its own.
-func (p *Peer) readable(s shape, dir direction) shape {
+func (p *Peer) readable(s encoding, dir direction) encoding {
 	if p.reads(s, dir) {
 		return s
 	}
@@ -156,5 +156,5 @@ func (p *Peer) readable(s shape, dir direction) shape {
 			return s
 		}
 	}
-	return shape{s.format, codec.None}
+	return encoding{s.format, codec.None}
 }

@@ -85,6 +85,15 @@ func (s *Shortfall) add(other *Shortfall) {
 	}
 }
 
+// addEffort adds what a worker counts.
+func (t *Tally) addEffort(other *Tally) {
+	t.CacheHits += other.CacheHits
+	t.CacheMisses += other.CacheMisses
+	for _, w := range other.Work {
+		t.Work = addWork(t.Work, w)
+	}
+}
+
 func addWork(sums []Work, w Work) []Work {
 	for i := range sums {
 		if s := &sums[i]; s.Op == w.Op && s.Codec == w.Codec && s.Level == w.Level {
@@ -101,8 +110,8 @@ func addWork(sums []Work, w Work) []Work {
 func countBatches(sums []Batches, set []byte) ([]Batches, int) {
 	total := 0
 	for b := range record.All(set) {
-		s, i := shapeOf(b), 0
-		for i < len(sums) && (shape{sums[i].Format, sums[i].Codec}) != s {
+		s, i := encodingOf(b), 0
+		for i < len(sums) && (encoding{sums[i].Format, sums[i].Codec}) != s {
 			i++
 		}
 		if i == len(sums) {

@@ -9,64 +9,57 @@ import (
 	"kproxy/internal/record"
 )
 
-// conversion is one attempt to bring a unit to a shape.
-type conversion struct {
-	unit
-	to    shape
-	level int
-	// optional is true if only a Target asks for this, so that it must do no harm.
-	optional bool
-	// mustShrink writes the records uncompressed if the codec gains nothing.
-	mustShrink bool
-	// keepHeaders makes a record with headers an error in formats v0 and v1.
-	keepHeaders bool
-	// from is the first offset, and cutTo if not zero the size, of v0 or v1 output.
-	from  int64
-	cutTo int
-	// merged is true if first is kproxy's own merger of the unit's batches.
-	merged bool
+// This file has what formats v0 and v1 need, whether they are read or written.
 
-	// out is the result, valid until the worker's next conversion. It is empty
-	// if the unit holds nothing to deliver.
-	out []byte
-	// content is the size of its records, uncompressed.
-	content int
-	// same is true if the unit is best left as it is.
-	same bool
-	// beheaded is true if out lacks the unit's first records, and cut its last.
-	beheaded, cut bool
-	// firstOffset is that of out, in format v0 or v1.
-	firstOffset int64
-	lost        Shortfall
-	// origin is whether out would be plain or wrapped as it is without a Target.
-	origin origin
-	// saved is what a named codec has gained by wrapping messages that could be plain.
-	saved int
-	// apart is how many bytes, from this unit on, have proved not worth merging.
-	apart int
+// nextUnit returns the unit that begins with first, the first batch of set.
+func nextUnit(first record.Batch, set []byte, dir direction) unit {
+	u := unit{first: first, bytes: first, lastOffset: first.LastOffset(), largest: len(first)}
+	// A damaged fetched message stands alone, so that its neighbours get through.
+	if !first.Plain() || dir == fetch && first.Verify() != nil {
+		return u
+	}
+	for m := range record.All(set[len(first):]) {
+		if !m.Plain() || m.Magic() != first.Magic() || dir == fetch && !u.admits(m) {
+			break
+		}
+		u.bytes, u.lastOffset, u.largest = set[:len(u.bytes)+len(m)], m.Offset(), max(u.largest, len(m))
+	}
+	return u
 }
 
-func (w *worker) convert(c *conversion) error {
-	if c.first.Dataless() && c.to.format < V2 {
+// admits reports whether every consumer would read m correctly from a batch
+// that it shares with u.
+func (u *unit) admits(m record.Batch) bool {
+	base, t := u.first.MaxTimestamp(), m.MaxTimestamp()
+	switch {
+	case m.Offset() <= u.lastOffset || m.Offset()-u.first.Offset() > math.MaxInt32:
+		return false
+	case m.LogAppendTime() != u.first.LogAppendTime() || m.LogAppendTime() && t != base:
+		return false
+	default:
+		return record.SharesBase(base, t) && m.Verify() == nil
+	}
+}
+
+// checkDowngrade refuses a batch that cannot become messages. One without records
+// is no error on Fetch, where it is left out.
+func (c *conversion) checkDowngrade(dir direction) error {
+	switch b := c.in.first; {
+	case b.Dataless():
 		// Damage could be all that makes the batch look like one.
-		if err := c.first.Verify(); err != nil || w.dir == fetch {
+		if err := b.Verify(); err != nil || dir == fetch {
 			return err
 		}
 		return errors.New("a producer sent a batch without records")
-	}
-	if w.dir == produce && c.to.format < V2 && c.first.Sequenced() {
+	case dir == produce && b.Sequenced():
 		return fmt.Errorf("%w: an idempotent or transactional batch needs v2", errUnrepresentable)
+	default:
+		return nil
 	}
-	records, err := w.open(c.unit)
-	if err == nil && c.optional {
-		err = c.checkHarmless(records, w.dir)
-	}
-	if err != nil {
-		return err
-	}
-	if c.to.format == V2 && !c.first.Legacy() {
-		return w.pack(c, c.first[:record.HeaderLen], records)
-	}
+}
+
+// reformat converts records one by one, to or from an old format.
+func (w *worker) reformat(c *conversion, records []byte) error {
 	summary, err := w.stage(c, records)
 	c.firstOffset = summary.FirstOffset
 	switch {
@@ -80,33 +73,6 @@ func (w *worker) convert(c *conversion) error {
 	}
 }
 
-// checkHarmless refuses records that a broker or a consumer would treat
-// differently in their new shape.
-func (c *conversion) checkHarmless(records []byte, dir direction) error {
-	switch {
-	case dir == produce:
-		return record.CheckProduced(c.first, records)
-	case c.to.format == V2 && c.to.codec != codec.None && !c.first.Legacy() && !c.merged:
-		return record.CheckEnd(c.first, records) // kafka-go never gets past a compressed hole
-	default:
-		return nil
-	}
-}
-
-// pack makes a v2 batch of records, without parsing them.
-func (w *worker) pack(c *conversion, head, records []byte) (err error) {
-	c.content, w.built = len(records), w.built[:0]
-	c.out, err = w.assemble(head, records, c.to.codec, c.level)
-	if err != nil || c.to.codec == codec.None || !c.mustShrink || len(c.out) < len(head)+len(records) {
-		return err
-	}
-	if c.same = shapeOf(c.first) == (shape{V2, codec.None}); !c.same {
-		w.built = w.built[:0]
-		c.out, err = w.assemble(head, records, codec.None, 0)
-	}
-	return err
-}
-
 // stage writes the unit's records to w.staged in the new format, uncompressed.
 func (w *worker) stage(c *conversion, records []byte) (record.Summary, error) {
 	var summary record.Summary
@@ -114,15 +80,15 @@ func (w *worker) stage(c *conversion, records []byte) (record.Summary, error) {
 	if err := reuse(w.mem, &w.staged, len(records)+len(records)/4); err != nil {
 		return summary, err
 	}
-	most := w.limits.MaxDecompressedBytes + len(c.bytes)
-	reader := record.NewReader(c.first, records)
+	most := w.rewriter.limits.MaxDecompressedBytes + len(c.in.bytes)
+	reader := record.NewReader(c.in.first, records)
 	if w.dir == produce {
 		reader.AsProduced()
 		c.from = 0
 	}
 	for reader.Next(&rec) {
 		if 0 <= rec.Offset && rec.Offset < c.from && c.to.format < V2 {
-			c.beheaded = true
+			c.trimmedFront = true
 			continue
 		}
 		if err := c.check(&summary, &rec); err != nil {
@@ -164,24 +130,6 @@ func (c *conversion) check(before *record.Summary, rec *record.Record) error {
 	return nil
 }
 
-// wrapToFit wraps messages, leaving off as many as c.cutTo demands.
-func (w *worker) wrapToFit(c *conversion, messages []byte) error {
-	for {
-		if err := w.wrap(c, messages); err != nil || c.cutTo == 0 || len(c.out) <= c.cutTo {
-			return err
-		}
-		share := float64(c.cutTo) / float64(len(c.out))
-		if len(c.out) != len(messages) {
-			share *= 0.9 // fewer messages compress less well
-		}
-		fewer := record.Prefix(messages, int(share*float64(len(messages))))
-		if len(fewer) == len(messages) {
-			return nil
-		}
-		messages, c.cut = fewer, true
-	}
-}
-
 // wrap compresses plain messages into a wrapper message. pykafka counts a
 // wrapper's messages off from its end, so a Target makes one for each run of offsets.
 func (w *worker) wrap(c *conversion, messages []byte) error {
@@ -202,7 +150,7 @@ func (w *worker) wrap(c *conversion, messages []byte) error {
 	if !c.mustShrink || len(w.built) < len(messages) {
 		c.out = w.built
 	} else {
-		c.same = shapeOf(c.first) == shape{c.to.format, codec.None}
+		c.same = encodingOf(c.in.first) == encoding{c.to.format, codec.None}
 	}
 	return nil
 }
