@@ -14,6 +14,8 @@ type worker struct {
 	rewriter *Rewriter
 	mem      Memory
 	dir      direction
+	// extra is true beside the calling goroutine, which alone may wait.
+	extra bool
 
 	raw    []byte // a batch's records, decompressed
 	merged []byte // the records of several batches
@@ -28,6 +30,18 @@ func (w *worker) close() {
 	release(w.mem, &w.merged)
 	release(w.mem, &w.staged)
 	release(w.mem, &w.built)
+}
+
+// handOver gives up the scratch buffer that out begins, if it is large and nearly
+// full, which spares a copy.
+func (w *worker) handOver(out []byte) bool {
+	for _, buf := range [...]*[]byte{&w.staged, &w.built} {
+		if begins(*buf, out) && cap(*buf) > keptScratch && len(out) >= cap(*buf)/4*3 {
+			*buf = nil
+			return true
+		}
+	}
+	return false
 }
 
 // unit is what is rewritten as a whole: one batch, or a run of plain v0 or v1
@@ -118,7 +132,7 @@ func (w *worker) step(set []byte, part *partition, r outputLimit) (conversion, e
 	}
 	if pl.want != pl.need {
 		wanted, err := w.attempt(c, pl, pl.want, policy, r.batch)
-		if err == nil || isMemoryError(err) {
+		if err == nil || isHalt(err) {
 			return wanted, err
 		}
 		pl.skipped = newError(0, err).Reason
@@ -177,6 +191,7 @@ func (w *worker) convert(c *conversion) error {
 			return err
 		}
 	}
+	defer spend(w.mem, &w.raw)
 	records, err := w.open(c.in)
 	if err == nil && c.optional {
 		err = c.checkHarmless(records, w.dir)
@@ -207,17 +222,22 @@ func (w *worker) open(u unit) ([]byte, error) {
 }
 
 // decompress pays for its output beforehand, so it guesses the size and starts
-// over with four times as much when that was too little.
+// over with more when that was too little.
 func (w *worker) decompress(c codec.Codec, magic int8, src []byte) ([]byte, error) {
 	most := w.rewriter.limits.MaxDecompressedBytes
-	for size := min(max(c.SizeHint(src), 1024), most); ; size = min(4*cap(w.raw), most) {
+	for size, first := min(max(c.SizeHint(src), 1024), most), true; ; size, first = nextGuess(cap(w.raw), most, first), false {
 		if err := reuse(w.mem, &w.raw, size); err != nil {
 			return nil, err
 		}
 		limit := min(cap(w.raw), most)
 		var raw []byte
-		var err error
-		work := w.metered(Decompress, c, 4*len(src), func() { raw, err = c.DecompressAsKafka(w.raw, src, limit, magic) })
+		work, err := w.inSlot(Work{Op: Decompress, Codec: c}, max(size, len(src)), func(x *codec.Context) (err error) {
+			raw, err = x.DecompressAsKafka(c, w.raw, src, limit, magic)
+			return err
+		})
+		if isHalt(err) {
+			return nil, err
+		}
 		if err == nil {
 			work.RawBytes, work.CompressedBytes = len(raw), len(src)
 		}
@@ -231,6 +251,19 @@ func (w *worker) decompress(c codec.Codec, magic int8, src []byte) ([]byte, erro
 			return nil, fmt.Errorf("%w: %d bytes of %v hold more than %d", errOversized, len(src), c, most)
 		}
 	}
+}
+
+// nextGuess grows steeply, since each buffer that proves too small is garbage. But
+// an honest stream's first guess is short by one block at most, which lz4 allows 4 MiB.
+func nextGuess(tried, most int, first bool) int {
+	step := 7 * min(tried, most/7+1)
+	if first {
+		step = min(step, 4<<20)
+	}
+	if tried+step > most/3 {
+		return most
+	}
+	return tried + step
 }
 
 // checkHarmless refuses records that a broker or a consumer would treat
@@ -269,13 +302,14 @@ func (w *worker) assemble(head, records []byte, c codec.Codec, level int) (recor
 	if c == codec.None {
 		built = append(built, records...)
 	} else {
-		var err error
 		options := codec.Options{Level: level, LegacyLZ4: record.Batch(built).Magic() == 0}
-		work := w.metered(Compress, c, len(records), func() { built, err = c.Compress(built, records, options) })
+		work, err := w.inSlot(Work{Op: Compress, Codec: c, Level: cmp.Or(level, c.DefaultLevel())}, len(records), func(x *codec.Context) (err error) {
+			built, err = x.Compress(c, built, records, options)
+			return err
+		})
 		if err != nil {
 			return nil, err
 		}
-		work.Level = cmp.Or(level, c.DefaultLevel())
 		work.RawBytes, work.CompressedBytes = len(records), len(built)-len(head)
 		w.tally.Work = addWork(w.tally.Work, work)
 	}
@@ -284,12 +318,20 @@ func (w *worker) assemble(head, records []byte, c codec.Codec, level int) (recor
 	return built, nil
 }
 
-// metered runs a codec call in one of the rewriter's slots. Its memory is
-// already taken, so that no slot is held by a call that waits.
-func (w *worker) metered(op Op, c codec.Codec, size int, call func()) Work {
-	w.rewriter.slots <- struct{}{}
-	defer func() { <-w.rewriter.slots }()
-	timer := w.rewriter.clocks[w.dir][op][c].Start(size)
-	call()
-	return Work{Op: op, Codec: c, CPU: timer.Stop()}
+// inSlot runs a codec call on about size uncompressed bytes, and adds its time to
+// work. Its memory is already taken, so that no slot is held by a call that waits.
+func (w *worker) inSlot(work Work, size int, run func(*codec.Context) error) (Work, error) {
+	slots, cost := w.rewriter.slots, work.Codec.DecompressCost()
+	if work.Op == Compress {
+		cost = work.Codec.CompressCost(work.Level)
+	}
+	slot := slots.take(slots.callFor(cost, size), !w.extra)
+	if slot == nil {
+		return work, haltError{errBusy}
+	}
+	defer slots.give(slot)
+	timer := w.rewriter.clocks[w.dir][work.Op][work.Codec].Start(size)
+	err := run(&slot.context)
+	work.CPU = timer.Stop()
+	return work, err
 }

@@ -76,6 +76,26 @@ func mixes(plain, wrapped origin) bool {
 	return min(plain, wrapped) != absent && max(plain, wrapped) == byTarget
 }
 
+// admit takes note of the output of c, unless that must not follow what there is.
+func (o *outcome) admit(c *conversion, r *outputLimit, opensPartition bool) bool {
+	b, err := record.Next(c.out)
+	switch {
+	case err != nil: // bytes that are no batch go on as they came
+	case encodingOf(b).plain():
+		o.plain = max(o.plain, c.origin)
+		r.plain = max(r.plain, c.origin)
+	case encodingOf(b).wrapped() && mixes(r.plain, c.origin):
+		return false
+	case encodingOf(b).wrapped():
+		o.wrapped = max(o.wrapped, c.origin)
+	case mayHoldBack(b, opensPartition && len(o.taken) == 0):
+		return true
+	}
+	o.units++
+	o.saved += c.saved
+	return true
+}
+
 // mayHoldBack reports whether b must not be all that a partition delivers, where
 // the broker gave more. kafka-go loses its place at an empty batch, and asks again
 // and again for a compressed one that ends in a hole. Only the first batch can

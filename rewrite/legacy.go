@@ -62,6 +62,12 @@ func (c *conversion) checkDowngrade(dir direction) error {
 func (w *worker) reformat(c *conversion, records []byte) error {
 	summary, err := w.stage(c, records)
 	c.firstOffset = summary.FirstOffset
+	spend(w.mem, &w.raw)
+	defer func() {
+		if !begins(w.staged, c.out) {
+			spend(w.mem, &w.staged)
+		}
+	}()
 	switch {
 	case err != nil || summary.Count == 0:
 		return err
@@ -77,10 +83,10 @@ func (w *worker) reformat(c *conversion, records []byte) error {
 func (w *worker) stage(c *conversion, records []byte) (record.Summary, error) {
 	var summary record.Summary
 	var rec record.Record
-	if err := reuse(w.mem, &w.staged, len(records)+len(records)/4); err != nil {
+	most := w.rewriter.limits.MaxDecompressedBytes + len(c.in.bytes)
+	if err := reuse(w.mem, &w.staged, min(c.stagedSize(len(records)), most)); err != nil {
 		return summary, err
 	}
-	most := w.rewriter.limits.MaxDecompressedBytes + len(c.in.bytes)
 	reader := record.NewReader(c.in.first, records)
 	if w.dir == produce {
 		reader.AsProduced()
@@ -109,6 +115,19 @@ func (w *worker) stage(c *conversion, records []byte) (record.Summary, error) {
 		}
 	}
 	return summary, reader.Err()
+}
+
+// stagedSize returns enough for n bytes of sound records in the new format, so
+// that the buffer is not moved.
+func (c *conversion) stagedSize(n int) int {
+	const leastRecord, leastMessage, timestamp = 7, 26, 8
+	switch b := c.in.first; {
+	case !b.Legacy(): // the least record bounds a count that lies
+		n += min(max(b.Count(), 0), n/leastRecord) * (record.MaxOverhead - leastRecord)
+	case b.Magic() == 0 && c.to.format == V1:
+		n += n / leastMessage * timestamp
+	}
+	return n + record.MaxOverhead
 }
 
 // check refuses a record that the new format cannot take, and counts what it

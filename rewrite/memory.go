@@ -5,6 +5,9 @@ import "errors"
 // Memory supplies every buffer that a call needs, so that a caller can pool
 // them and hold them to a budget. Buffers that are not freed, those of Results
 // among them, are the caller's to reclaim. It must be safe for concurrent use.
+//
+// If it also has the method TryAlloc(n int) []byte, which returns nil where Alloc
+// would wait or overdraw, then only the calling goroutine uses Alloc.
 type Memory interface {
 	// Alloc returns an empty buffer with room for n bytes. It may block, and
 	// its error ends the call.
@@ -18,32 +21,61 @@ type heap struct{}
 func (heap) Alloc(n int) ([]byte, error) { return make([]byte, 0, n), nil }
 func (heap) Free([]byte)                 {}
 
-// memoryError sets Memory's errors apart from a batch's own faults.
-type memoryError struct{ error }
+type tryAllocator interface{ TryAlloc(n int) []byte }
 
-func (e memoryError) Unwrap() error { return e.error }
+// spare is a Memory's free part.
+type spare struct {
+	mem Memory
+	try tryAllocator
+}
 
-func isMemoryError(err error) bool {
-	_, ok := errors.AsType[memoryError](err)
+func spareOf(mem Memory) Memory {
+	if try, ok := mem.(tryAllocator); ok {
+		return spare{mem, try}
+	}
+	return mem
+}
+
+func (s spare) Alloc(n int) ([]byte, error) {
+	if buf := s.try.TryAlloc(n); buf != nil {
+		return buf, nil
+	}
+	return nil, errBusy
+}
+
+func (s spare) Free(buf []byte) { s.mem.Free(buf) }
+
+// haltError sets a lack of memory or of a slot apart from a batch's own faults.
+type haltError struct{ cause error }
+
+func (e haltError) Error() string { return e.cause.Error() }
+func (e haltError) Unwrap() error { return e.cause }
+
+func isHalt(err error) bool {
+	_, ok := errors.AsType[haltError](err)
 	return ok
 }
 
 // reserve gives *buf room for n more bytes, keeping its content.
 func reserve(mem Memory, buf *[]byte, n int) error {
-	old := *buf
-	if old != nil && cap(old)-len(old) >= n {
+	if *buf != nil && cap(*buf)-len(*buf) >= n {
 		return nil
 	}
-	if len(old) == 0 {
+	return resize(mem, buf, len(*buf)+max(n, len(*buf)))
+}
+
+// resize moves the content of *buf to a buffer with room for size bytes in all.
+func resize(mem Memory, buf *[]byte, size int) error {
+	if len(*buf) == 0 {
 		release(mem, buf) // first, so that both are not held at once
-		old = nil
 	}
-	grown, err := mem.Alloc(len(old) + max(n, len(old)))
+	grown, err := mem.Alloc(size)
 	if err != nil {
-		return memoryError{err}
+		return haltError{err}
 	}
-	*buf = append(grown, old...)
-	release(mem, &old)
+	grown = append(grown, *buf...)
+	release(mem, buf)
+	*buf = grown
 	return nil
 }
 
@@ -59,3 +91,17 @@ func release(mem Memory, buf *[]byte) {
 		*buf = nil
 	}
 }
+
+// keptScratch is the largest buffer that is kept for the next batch. Beside the
+// work on a larger one, taking it again costs nothing.
+const keptScratch = 256 << 10
+
+// spend frees scratch space whose content has been used, if it is large.
+func spend(mem Memory, buf *[]byte) {
+	if cap(*buf) > keptScratch {
+		release(mem, buf)
+	}
+}
+
+// begins reports whether part lies at the start of buf.
+func begins(buf, part []byte) bool { return len(buf) > 0 && len(part) > 0 && &buf[0] == &part[0] }

@@ -44,7 +44,7 @@ func (w *worker) merge(set []byte, part *partition, r outputLimit, left int) (c 
 		return c, nil // wider deltas would cost as much as the saved headers
 	}
 	run, err := w.gather(&merger, set, part, r, pl.want)
-	if isMemoryError(err) {
+	if isHalt(err) {
 		return c, err
 	}
 	if run.batches == 0 && err != nil && pl.want == pl.have { // or else the rewrite that follows counts it
@@ -57,7 +57,7 @@ func (w *worker) merge(set []byte, part *partition, r outputLimit, left int) (c 
 	merged := merger.Finish(w.merged)
 	pl.have = encodingOf(merged)
 	c = conversion{in: unit{first: merged, bytes: set[:run.bytes], lastOffset: merged.LastOffset()}, from: part.in.Offset, merged: true, origin: run.origin}
-	if c, err = w.attempt(c, pl, pl.want, policy, r.batch); isMemoryError(err) {
+	if c, err = w.attempt(c, pl, pl.want, policy, r.batch); isHalt(err) {
 		return c, err
 	}
 	if c.same {

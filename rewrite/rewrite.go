@@ -21,7 +21,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"runtime"
 	"slices"
 
 	"kproxy/codec"
@@ -48,14 +47,18 @@ type Limits struct {
 	// CacheBytes is for keeping fetched batches as they were rewritten, so that the
 	// next consumer costs no codec work. Zero keeps none.
 	CacheBytes int
+	// CodecBytes bounds the encoders and decoders, busy or idle, and is at least
+	// 8 MiB. It is passed only so that one costly call and one cheap one can always
+	// run, however large their contexts.
+	CodecBytes int
 }
 
 // Rewriter rewrites batches. It is safe for concurrent use, and runs at most
-// GOMAXPROCS codec calls at a time.
+// GOMAXPROCS short codec calls and as many long ones at a time.
 type Rewriter struct {
 	limits Limits
 	cache  *cache // or nil
-	slots  chan struct{}
+	slots  *slots
 	clocks [2][2][]cpuclock.Sampler // by direction, Op and codec
 }
 
@@ -64,7 +67,7 @@ func New(l Limits) *Rewriter {
 	l.MaxDecompressedBytes = cmp.Or(l.MaxDecompressedBytes, unlimited)
 	l.MaxBatchBytes = cmp.Or(l.MaxBatchBytes, unlimited)
 	l.MaxOutputBytes = cmp.Or(l.MaxOutputBytes, unlimited)
-	r := &Rewriter{limits: l, slots: make(chan struct{}, runtime.GOMAXPROCS(0))}
+	r := &Rewriter{limits: l, slots: newSlots(cmp.Or(l.CodecBytes, unlimited))}
 	for dir := range r.clocks {
 		for op := range r.clocks[dir] {
 			r.clocks[dir][op] = make([]cpuclock.Sampler, len(codec.All()))
@@ -376,7 +379,7 @@ func (p *partition) keep(o *outcome) {
 	p.plain = max(p.plain, o.plain)
 }
 
-// runChunk rewrites a job's chunk within r. The error is Memory's.
+// runChunk rewrites a job's chunk within r. The error is a haltError.
 //
 // Fetched messages that would not shrink cannot each be left plain, since no
 // wrapper may follow them. So that is decided for the chunk as a whole.
@@ -390,7 +393,7 @@ func (w *worker) runChunk(j *job, r outputLimit) (outcome, error) {
 	return w.runUnits(j, r)
 }
 
-// runUnits goes through a chunk until it ends, fills its room or meets a required
+// runUnits goes through a chunk until it ends, reaches its limit or meets a required
 // rewrite that fails.
 func (w *worker) runUnits(j *job, r outputLimit) (outcome, error) {
 	chunk, part, first := j.chunk, j.part, r.first
@@ -423,7 +426,7 @@ func (w *worker) runUnits(j *job, r outputLimit) (outcome, error) {
 			c, err = w.step(rest, part, r)
 		}
 		if err != nil {
-			if isMemoryError(err) {
+			if isHalt(err) {
 				return o, err
 			}
 			o.err = newError(-1, err)
@@ -439,9 +442,11 @@ func (w *worker) runUnits(j *job, r outputLimit) (outcome, error) {
 			o.full = true
 			break
 		}
-		if err := o.take(w.mem, chunk, &c); err != nil {
+		if err := w.take(&o, chunk, &c); err != nil {
 			return o, err
 		}
+		spend(w.mem, &w.staged)
+		spend(w.mem, &w.built)
 	}
 	if o.full && o.units == 0 && len(o.output()) > 0 {
 		release(w.mem, &o.buf)
@@ -450,45 +455,38 @@ func (w *worker) runUnits(j *job, r outputLimit) (outcome, error) {
 	return o, nil
 }
 
-// admit takes note of the output of c, unless that must not follow what there is.
-func (o *outcome) admit(c *conversion, r *outputLimit, opensPartition bool) bool {
-	b, err := record.Next(c.out)
-	switch {
-	case err != nil: // bytes that are no batch go on as they came
-	case encodingOf(b).plain():
-		o.plain = max(o.plain, c.origin)
-		r.plain = max(r.plain, c.origin)
-	case encodingOf(b).wrapped() && mixes(r.plain, c.origin):
-		return false
-	case encodingOf(b).wrapped():
-		o.wrapped = max(o.wrapped, c.origin)
-	case mayHoldBack(b, opensPartition && len(o.taken) == 0):
-		return true
-	}
-	o.units++
-	o.saved += c.saved
-	return true
-}
-
-func (o *outcome) take(mem Memory, chunk []byte, c *conversion) error {
+// take adds the output of c to o.
+func (w *worker) take(o *outcome, chunk []byte, c *conversion) error {
+	done := len(o.taken) + len(c.in.bytes)
 	if o.changed || !c.same {
 		var untouched []byte
 		if !o.changed {
 			untouched, o.changed = o.taken, true
 		}
-		size := len(untouched) + len(c.out)
-		if o.buf == nil && size > 0 { // the rest will grow alike, so that it need not be moved
-			size = max(size, int(min(float64(size)*1.1*float64(len(chunk))/float64(len(o.taken)+len(c.in.bytes)), 2*mergeChunkBytes)))
+		if size := len(o.buf) + len(untouched) + len(c.out); size == len(c.out) && w.handOver(c.out) {
+			o.buf = c.out
+		} else {
+			if size > cap(o.buf) {
+				if err := resize(w.mem, &o.buf, project(size, done, len(chunk))); err != nil {
+					return err
+				}
+			}
+			o.buf = append(append(o.buf, untouched...), c.out...)
 		}
-		if err := reserve(mem, &o.buf, size); err != nil {
-			return err
-		}
-		o.buf = append(append(o.buf, untouched...), c.out...)
 	}
-	o.taken = chunk[:len(o.taken)+len(c.in.bytes)]
+	o.taken = chunk[:done]
 	o.resume, o.full = c.in.lastOffset+1, c.trimmedBack
 	o.lost.add(&c.lost)
 	return nil
+}
+
+// project guesses a chunk's output from the size that done of its input bytes
+// have made. The rest will grow alike, and the buffer need not be moved.
+func project(size, done, input int) int {
+	if done == input {
+		return size
+	}
+	return int(min(1.1*float64(size)*float64(input)/float64(done), float64(size+max(size/2, 2*mergeChunkBytes))))
 }
 
 // result lists what was kept of a partition, and counts it.

@@ -42,7 +42,7 @@ func (f *frame) fillTrimmed() error {
 	return nil
 }
 
-// fits reports whether o, made with more room, is what r would have given too.
+// fits reports whether o, made under a higher limit, is what r would have given too.
 func (o *outcome) fits(r outputLimit) bool {
 	size := len(o.output())
 	return (size <= r.all || o.units == 1 && size <= r.first && r.trimTo == 0) && !mixes(r.plain, o.wrapped)
