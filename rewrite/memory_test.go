@@ -2,6 +2,7 @@ package rewrite_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"runtime"
 	"slices"
 	"strings"
@@ -29,12 +30,12 @@ func (m *summingMemory) Alloc(n int) ([]byte, error) {
 func (m *summingMemory) Free(buf []byte) { m.strict.Free(buf) }
 
 func TestALargeBatchTakesLittleMoreThanTwoCopies(t *testing.T) {
-	const size = 16 << 20
+	const size = 2 << 20
 	large := make([]batchtest.Record, size>>10)
 	for i := range large {
 		large[i] = batchtest.Record{Offset: int64(i), Value: bytes.Repeat([]byte{byte(i), byte(i >> 8)}, 500)}
 	}
-	text, tiny := batchtest.Text(0, size/100), make([]batchtest.Record, size/200)
+	text, tiny := batchtest.Text(0, size/100), make([]batchtest.Record, 84_000)
 	for i := range tiny {
 		tiny[i].Offset = int64(i)
 	}
@@ -70,15 +71,13 @@ func TestALargeBatchTakesLittleMoreThanTwoCopies(t *testing.T) {
 func TestABombReachesItsLastBufferInFewSteps(t *testing.T) {
 	const limit = 64 << 20
 	r := rewrite.New(rewrite.Limits{MaxDecompressedBytes: limit})
-	gzipped := func(n int) []byte {
-		member, _ := codec.Gzip.Compress(nil, make([]byte, n), codec.Options{Level: 1})
-		return member
-	}
-	bomb := bytes.Repeat(gzipped(1<<20), 65)
+	member, _ := codec.Gzip.Compress(nil, make([]byte, 1<<20), codec.Options{Level: 1})
+	bomb := bytes.Repeat(member, 66)
 	// gzip declares the size of its last member only.
 	for declared, most := range map[int]float64{1: 1.1, 1 << 20: 1.2, 2 << 20: 1.2, 16 << 20: 1.6, limit + 1: 1} {
 		head := batchtest.V2(codec.None, zeros(1), func(b *kmsg.RecordBatch) { b.Attributes |= int16(codec.Gzip) })[:61]
-		in := batchtest.Reseal(slices.Concat(head, bomb, gzipped(declared)))
+		binary.LittleEndian.PutUint32(bomb[len(bomb)-4:], uint32(declared))
+		in := batchtest.Reseal(slices.Concat(head, bomb))
 		mem := &summingMemory{strict: strictMemory{t: t}}
 		out, err := r.Produce(mem, []rewrite.Partition{{Records: in, Policy: rewrite.Policy{Target: to(codec.LZ4)}}}, noLimit)
 		if err != nil {
