@@ -1,4 +1,4 @@
-.PHONY: build package test unit e2e bench soak fuzz
+.PHONY: build package test unit e2e bench bench-isolation soak fuzz
 
 VERSION ?= $(shell deploy/package/version.sh)
 BUILD_FLAGS ?= -trimpath
@@ -34,7 +34,11 @@ e2e:
 
 # kproxy against HAProxy and against Kafka itself; e2e/bench/doc.go lists the settings.
 bench:
-	@go test -C e2e/bench -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 0
+	@go test -C e2e/bench -tags e2e -run '^$$' -bench BenchmarkRows -benchtime 1x -timeout 0
+
+# A healthy client beside slow ones, peak memory, and how work grows; the same file lists the settings.
+bench-isolation:
+	@go test -C e2e/bench -tags e2e -run '^$$' -bench BenchmarkIsolation -benchtime 1x -timeout 0
 
 # The fault test at length, with a new seed each time unless KPROXY_FAULT_SEED is set.
 SOAK_TIME ?= 10m

@@ -13,4 +13,12 @@
 //	KPROXY_BENCH_ENV      NAME=value pairs for kproxy, with spaces between them
 //	KPROXY_BENCH_OTHER    a kproxy binary to compare with; it gets neither of the last two
 //	KPROXY_BENCH_PROFILE  a folder for a CPU profile of each row, taken after its rounds
+//
+// make bench-isolation prints three more tables: how a healthy client fares
+// beside slow ones, peak memory, and how work grows with the job. Its data is
+// always generated. It takes ROWS, which it matches against "Table: row", ROUNDS,
+// YAML and ENV, and these:
+//
+//	KPROXY_BENCH_SECONDS  how long the healthy client is watched, unless a row needs longer; 8
+//	KPROXY_BENCH_BINARY   the kproxy to measure; the default is built from this tree
 package bench
