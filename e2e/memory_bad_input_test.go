@@ -17,6 +17,7 @@ import (
 
 	"kproxy/e2e/internal/batch"
 	"kproxy/e2e/internal/client"
+	"kproxy/e2e/internal/crowd"
 	"kproxy/e2e/internal/kafka"
 	"kproxy/e2e/internal/kproxy"
 	"kproxy/e2e/internal/suite"
@@ -53,10 +54,13 @@ func TestBadInputIsClosedWithItsLikelyCauseLogged(t *testing.T) {
 
 func TestFramesThatStopHalfwayAreClosedWithinTheBudget(t *testing.T) {
 	t.Parallel()
+	// Only under a rule are they held.
+	onAnyCores(t, impatient+produceAsLZ4, stopFramesHalfway)
+}
+
+func stopFramesHalfway(t *testing.T, proxy *kproxy.Proxy) {
 	const frames = 500
-	cluster := oneBroker(t)
-	p := cluster.NewPartition(t)
-	proxy := kproxy.Start(t, cluster.Addr(), impatient)
+	p := oneBroker(t).NewPartition(t)
 	healthy := healthyClient(t, proxy)
 	frame := new(kmsg.RequestFormatter).AppendRequest(nil, kafka.ProduceRequest(9, p, make([]byte, megabyte)), 1)
 
@@ -76,25 +80,27 @@ func TestFramesThatStopHalfwayAreClosedWithinTheBudget(t *testing.T) {
 	proxy.AwaitAtLeast(t, "kproxy_connections_closed_total reason=stalled", frames)
 	proxy.AwaitLog(t, "stalled", "half sent")
 	wantBudgetReached(t, proxy)
-	wantPeakRSS(t, proxy, rssCeiling)
+	wantPeakRSS(t, proxy, min(rssCeiling, crowd.RSSBound(t, proxy)))
 }
 
 func TestReadersThatStopAreClosedOnceOthersNeedTheirMemory(t *testing.T) {
 	t.Parallel()
 	b := newBacklog(t, 4, 4*megabyte)
-	proxy := kproxy.Start(t, oneBroker(t).Addr(), impatient+expanding)
-	// A reply is several times what the kernel's buffers would take off kproxy's hands.
-	fetch := kafka.FetchRequest(11, b.partitions[0], 0)
-	for _, p := range b.partitions[1:] {
-		fetch.Topics[0].Partitions = append(fetch.Topics[0].Partitions, kafka.FetchRequest(11, p, 0).Topics[0].Partitions...)
-	}
-
-	for range 20 {
-		kafka.Dial(t, proxy.Addr).Send(fetch)
-	}
-	proxy.AwaitLog(t, "stalled", "reply unread")
-	b.catchUp(t, proxy, 1)
-	wantPeakRSS(t, proxy, rssCeiling)
+	log := crowd.NewLog(t, oneBroker(t), crowd.Text(largestBatch, batch.Zstd)).Fill(t, largestBatch)
+	fetch := kafka.FetchRequest(11, log.Partition, 0)
+	onAnyCores(t, impatient+expanding, func(t *testing.T, proxy *kproxy.Proxy) {
+		// A first batch is delivered whole, however low the limit of its connection.
+		// The kernel's buffers would take a small reply off kproxy's hands, or a single one of these.
+		for range 20 {
+			conn := kafka.Dial(t, proxy.Addr)
+			for range 4 {
+				conn.Send(fetch)
+			}
+		}
+		proxy.AwaitLog(t, "stalled", "reply unread")
+		b.catchUp(t, proxy, 1)
+		wantPromisedRSS(t, proxy)
+	})
 }
 
 // healthyClient returns a function that passes records through kproxy and back, in frames too large to be exempt from the budget.

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"kproxy/e2e/internal/batch"
+	"kproxy/e2e/internal/crowd"
 	"kproxy/e2e/internal/kafka"
 	"kproxy/e2e/internal/kproxy"
 )
@@ -28,10 +29,10 @@ func TestConsumersCatchUpOnAnExpandedBacklogWithinTheBudget(t *testing.T) {
 	} {
 		t.Run(fmt.Sprint(c.consumers), func(t *testing.T) {
 			b := newBacklog(t, c.partitions, c.bytesInEach)
-			proxy := kproxy.Start(t, oneBroker(t).Addr(), smallBudget+expanding)
+			proxy := startOnCores(t, mostCores, smallBudget+expanding)
 
 			b.catchUp(t, proxy, c.consumers)
-			wantPeakRSS(t, proxy, c.peak)
+			wantPeakRSS(t, proxy, min(c.peak, crowd.RSSBound(t, proxy)))
 			wantBudgetReached(t, proxy)
 			proxy.AwaitAtLeast(t, "kproxy_batch_bytes_total direction=fetch peer=client codec=none", c.consumers*b.size())
 			proxy.AwaitMetric(t, "kproxy_memory_used_bytes", 0)
@@ -44,7 +45,7 @@ func TestMemoryIsBoundedAndGivenBackWhenOldConsumersCatchUpOnZstd(t *testing.T) 
 	cluster, b := oneBroker(t), newBacklog(t, 4, megabyte)
 	odd, records := cluster.NewPartition(t), batch.Sample(5)
 	kafka.Dial(t, cluster.Addr()).MustProduce(9, odd, batch.New(batch.V2, batch.Zstd, records).EncodeWith(zstdWithHugeWindow))
-	proxy := kproxy.Start(t, cluster.Addr(), smallBudget+`rules: [{fetch: {codec: snappy}}]`)
+	proxy := startOnCores(t, mostCores, smallBudget+`rules: [{fetch: {codec: snappy}}]`)
 	idle := proxy.RSS(t)
 
 	var oddReaders []*kafka.Conn
@@ -58,7 +59,7 @@ func TestMemoryIsBoundedAndGivenBackWhenOldConsumersCatchUpOnZstd(t *testing.T) 
 		got := kafka.Batches(t, kafka.Receive[*kmsg.FetchResponse](conn).Topics[0].Partitions[0])
 		wantBatches(t, "with a huge window", got, batch.V1, batch.Snappy, batch.V1.Keep(records))
 	}
-	wantPeakRSS(t, proxy, rssCeiling)
+	wantPeakRSS(t, proxy, min(rssCeiling, crowd.RSSBound(t, proxy)))
 	wantBudgetReached(t, proxy)
 	proxy.AwaitAtLeast(t, "kproxy_batches_total direction=fetch peer=client format=v1", consumers*len(b.partitions))
 
@@ -68,35 +69,19 @@ func TestMemoryIsBoundedAndGivenBackWhenOldConsumersCatchUpOnZstd(t *testing.T) 
 
 func TestDecompressionBombsAreRefusedWithinTheBudget(t *testing.T) {
 	t.Parallel()
-	const unknownError, tooLarge = -1, 10
-	cluster := oneBroker(t)
-	huge := []batch.Record{{Timestamp: batch.Sample(1)[0].Timestamp, Value: make([]byte, 80<<20)}}
-	stored, empty := cluster.NewPartition(t), cluster.NewPartition(t)
-	stored.Append(t, batch.New(batch.V2, batch.Zstd, huge))
-	bomb := batch.New(batch.V1, batch.Gzip, huge).Encode()
-	proxy := kproxy.Start(t, cluster.Addr(), smallBudget)
+	onAnyCores(t, smallBudget, func(t *testing.T, proxy *kproxy.Proxy) {
+		bombs := crowd.NewBombs(t, oneBroker(t))
+		producer := bombs.Drop(t, via(proxy))
+		proxy.AwaitLog(t, bombs.Empty.Topic, "over the size limit")
+		proxy.AwaitLog(t, bombs.Stored.Topic, "over the size limit")
+		// One batch at a time may expand to limits.max_decompressed_bytes, with its
+		// scratch space. All sixteen at once would be over a gigabyte.
+		wantPeakRSS(t, proxy, crowd.RSSBound(t, proxy)+3*crowd.MaxDecompressed)
 
-	var producers, consumers []*kafka.Conn
-	for range 8 {
-		producer, consumer := kafka.Dial(t, proxy.Addr), kafka.Dial(t, proxy.Addr)
-		producer.Send(kafka.ProduceRequest(2, empty, bomb))
-		consumer.Send(kafka.FetchRequest(3, stored, 0))
-		producers, consumers = append(producers, producer), append(consumers, consumer)
-	}
-	for i := range producers {
-		wantEqual(t, "Produce error", kafka.Receive[*kmsg.ProduceResponse](producers[i]).Topics[0].Partitions[0].ErrorCode, tooLarge)
-		wantEqual(t, "Fetch error", kafka.Receive[*kmsg.FetchResponse](consumers[i]).Topics[0].Partitions[0].ErrorCode, unknownError)
-	}
-	wantEqual(t, "batches stored", len(empty.Stored(t)), 0)
-	proxy.AwaitLog(t, empty.Topic, "over the size limit")
-	proxy.AwaitLog(t, stored.Topic, "over the size limit")
-	// In each direction, one batch at a time may overdraw up to limits.max_decompressed_bytes, while the one
-	// before it awaits collection. All sixteen at once would be over a gigabyte.
-	wantPeakRSS(t, proxy, rssCeiling+4*64<<20)
-
-	records := batch.Sample(5)
-	producers[0].MustProduce(2, empty, batch.New(batch.V1, batch.Gzip, records).Encode())
-	wantRecords(t, "stored after the bombs", batch.Records(empty.Stored(t)), batch.V1.Keep(records))
+		records := batch.Sample(5)
+		producer.MustProduce(2, bombs.Empty, batch.New(batch.V1, batch.Gzip, records).Encode())
+		wantRecords(t, "stored after the bombs", batch.Records(bombs.Empty.Stored(t)), batch.V1.Keep(records))
+	})
 }
 
 // zstdWithHugeWindow stores raw in a frame that declares no size and a window

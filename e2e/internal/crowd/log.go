@@ -47,6 +47,9 @@ func newData(values [][]byte, codec batch.Codec) Data {
 	return Data{values, batch.New(batch.V2, codec, records).Encode()}
 }
 
+// Encoded returns the batch as a producer sends it.
+func (d Data) Encoded() []byte { return d.encoded }
+
 // size is that of the values in a number of records.
 func (d Data) size(records int64) int64 { return records * int64(len(d.values[0])) }
 

@@ -15,6 +15,12 @@ const MaxDecompressed = 64 << 20
 // RSSBound returns the most that a kproxy's RSS may have been, given the connections that it has had.
 func RSSBound(t testing.TB, proxy *kproxy.Proxy) int {
 	t.Helper()
-	connections := proxy.Metric(t, "kproxy_connections") + proxy.Metric(t, "kproxy_connections_closed_total")
-	return int(2*proxy.Metric(t, "kproxy_memory_limit_bytes") + connections*ConnectionCost)
+	return 2*int(proxy.Metric(t, "kproxy_memory_limit_bytes")) + Connections(t, proxy)*ConnectionCost
+}
+
+// Connections returns how many a kproxy has accepted. One that closes meanwhile may be missed, but none counts twice.
+func Connections(t testing.TB, proxy *kproxy.Proxy) int {
+	t.Helper()
+	closed := proxy.Metric(t, "kproxy_connections_closed_total")
+	return int(closed + proxy.Metric(t, "kproxy_connections"))
 }

@@ -3,6 +3,7 @@ package crowd
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -97,12 +98,17 @@ type Bombs struct {
 	unsent []byte
 }
 
+var encodedBombs = sync.OnceValues(func() (zstd, gzip []byte) {
+	huge := []batch.Record{{Timestamp: batch.Sample(1)[0].Timestamp, Value: make([]byte, 80<<20)}}
+	return batch.New(batch.V2, batch.Zstd, huge).Encode(), batch.New(batch.V1, batch.Gzip, huge).Encode()
+})
+
 // NewBombs creates their partitions.
 func NewBombs(t testing.TB, cluster *kafka.Cluster) Bombs {
 	t.Helper()
-	huge := []batch.Record{{Timestamp: batch.Sample(1)[0].Timestamp, Value: make([]byte, 80<<20)}}
-	b := Bombs{cluster.NewPartition(t), cluster.NewPartition(t), batch.New(batch.V1, batch.Gzip, huge).Encode()}
-	b.Stored.Append(t, batch.New(batch.V2, batch.Zstd, huge))
+	zstd, gzip := encodedBombs()
+	b := Bombs{cluster.NewPartition(t), cluster.NewPartition(t), gzip}
+	kafka.Dial(t, cluster.Addr()).MustProduce(produceVersion, b.Stored, zstd)
 	return b
 }
 
