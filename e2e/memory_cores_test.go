@@ -114,7 +114,7 @@ func TestLargeMetadataRepliesAreNotDecoded(t *testing.T) {
 	topics := crowd.Names(strings.Repeat("absent", 10), 5000)
 	onAnyCores(t, smallBudget, func(t *testing.T, proxy *kproxy.Proxy) {
 		before := proxy.Metric(t, "go_memstats_mallocs_total")
-		crowd.Metadata(t, via(proxy), clients, topics)
+		crowd.Metadata(t, via(proxy), clients, topics).Wait(t)
 		if each := int(proxy.Metric(t, "go_memstats_mallocs_total")-before) / clients; each >= len(topics) {
 			t.Errorf("%d allocations for a reply of %d topics, want fewer than one for each", each, len(topics))
 		}

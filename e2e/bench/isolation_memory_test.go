@@ -5,6 +5,7 @@ package bench
 import (
 	"fmt"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -14,7 +15,6 @@ import (
 	"kproxy/e2e/internal/crowd"
 	"kproxy/e2e/internal/kafka"
 	"kproxy/e2e/internal/kproxy"
-	"kproxy/e2e/internal/pki"
 	"kproxy/e2e/internal/suite"
 )
 
@@ -55,18 +55,14 @@ func memorySection() section {
 			crowd.NewBombs(t, latest(t)).Drop(t, via(proxy))
 			t.peak(proxy, 0, 3*crowd.MaxDecompressed, "all refused")
 		}},
-		{"9,000 idle plain clients", func(t trial) { t.idle("", crowd.Route{}) }},
-		{"9,000 idle TLS clients", func(t trial) {
-			ca := pki.NewCA(t)
-			own := ca.Issue(t, "kproxy", "127.0.0.1")
-			t.idle(fmt.Sprintf("listen: {tls: {enabled: true, cert_file: %q, key_file: %q}}", own.File, own.KeyFile), crowd.Route{TLS: ca.Client(nil)})
+		{"3,000 idle plain clients", func(t trial) { t.idle(3000, "", crowd.Route{}) }},
+		{"9,000 idle clients, TLS on both sides", func(t trial) {
+			cluster := latest(t)
+			own := cluster.CA.Issue(t, "kproxy", "127.0.0.1")
+			t.idle(9000, fmt.Sprintf("listen: {tls: {enabled: true, cert_file: %q, key_file: %q}}\nupstream: {bootstrap: %q, tls: {enabled: true, ca_file: %q}}",
+				own.File, own.KeyFile, cluster.Broker(1).At(kafka.TLS), cluster.CA.File), crowd.Route{TLS: cluster.CA.Client(nil)})
 		}},
-		{"300 Metadata replies of 5,000 topics", func(t trial) {
-			topics := manyTopics(t)
-			proxy := t.start(0, "")
-			crowd.Metadata(t, via(proxy), 300, topics)
-			t.peak(proxy, 0, 0, "")
-		}},
+		{"300 Metadata replies at once, of 5,000 topics", trial.metadata},
 	}}
 }
 
@@ -85,16 +81,33 @@ func (t trial) peak(proxy *kproxy.Proxy, cores, extra int, note string) {
 	t.add(fmt.Sprint(proxy.Metric(t, "kproxy_memory_limit_bytes")/mib), procs, fmt.Sprint(peak/mib), verdict, figure(proxy.CPU(t).Seconds()), note)
 }
 
-func (t trial) idle(yaml string, route crowd.Route) {
-	const clients = 9000
+func (t trial) idle(clients int, yaml string, route crowd.Route) {
 	proxy := t.start(0, yaml)
 	route.Addr = proxy.Addr
 	before := proxy.RSS(t)
 	all := crowd.Idle(t, route, clients)
 	time.Sleep(2 * time.Second)
 	proxy.AwaitMetric(t, "kproxy_connections", clients)
-	t.peak(proxy, 0, 0, figure(float64(proxy.RSS(t)-before)/clients/kib)+" KiB each")
+	t.peak(proxy, 0, 0, figure(float64(proxy.RSS(t)-before)/float64(clients)/kib)+" KiB each")
 	all.Stop().MustSucceed(t)
+}
+
+// metadata pauses kproxy while the broker writes the replies, which would otherwise come one by one.
+func (t trial) metadata() {
+	const clients = 300
+	topics, broker := manyTopics(t), latest(t).Broker(1).Process()
+	proxy := t.start(0, "")
+	all := crowd.Metadata(t, via(proxy), clients, topics)
+	proxy.AwaitAtLeast(t, "kproxy_requests_total api=Metadata", 2*clients) // Each also asked as it connected.
+	proxy.Signal(syscall.SIGSTOP)
+	for busy, end := true, time.Now().Add(15*time.Second); busy && time.Now().Before(end); {
+		before := broker.CPU(t)
+		time.Sleep(500 * time.Millisecond)
+		busy = broker.CPU(t)-before > 50*time.Millisecond
+	}
+	proxy.Signal(syscall.SIGCONT)
+	all.Wait(t)
+	t.peak(proxy, 0, 0, "")
 }
 
 // manyTopics are 5,000 empty ones of one partition.

@@ -19,13 +19,16 @@ const (
 	largeFetch = 50 * mib
 )
 
-// Both backlogs are too large for kproxy's cache, even once compressed.
-var smallBatches, largeBatches = sharedLog(64 * kib), sharedLog(1000 * kib)
+var (
+	// These are too large for kproxy's cache, even once compressed.
+	smallBatches = sharedLog(func() crowd.Data { return crowd.Text(64*kib, batch.None) }, 300*mib)
+	largeBatches = sharedLog(func() crowd.Data { return crowd.Text(1000*kib, batch.None) }, 300*mib)
+	// No rule shrinks these, so a reply that waits is as large as it can be.
+	noisyBatches = sharedLog(func() crowd.Data { return crowd.Noise(64 * kib) }, 128*mib)
+)
 
-func sharedLog(batchSize int) func(testing.TB) *crowd.Log {
-	return suite.Shared(func(t testing.TB) *crowd.Log {
-		return crowd.NewLog(t, latest(t), crowd.Text(batchSize, batch.None)).Fill(t, 300*mib)
-	})
+func sharedLog(data func() crowd.Data, size int) func(testing.TB) *crowd.Log {
+	return suite.Shared(func(t testing.TB) *crowd.Log { return crowd.NewLog(t, latest(t), data()).Fill(t, size) })
 }
 
 // neighbours is a load that a healthy client is watched beside.
@@ -68,7 +71,7 @@ func neighbourSection() section {
 	}
 	for _, n := range []*neighbours{
 		consumers("8 consumers at 5 MB/s", smallBatches, crowd.Consumers{Count: 8, Pace: 5e6}),
-		consumers("4 consumers that stop", smallBatches, crowd.Consumers{Count: 4, Pace: crowd.Stopped, WarmUp: 40 * mib}),
+		consumers("4 consumers that stop", noisyBatches, crowd.Consumers{Count: 4, Pace: crowd.Stopped, WarmUp: 40 * mib}),
 		consumers("200 consumers at 100 kB/s", smallBatches, crowd.Consumers{Count: 200, Pace: 100e3}),
 	} {
 		row(n, ", no rule", "", crowd.NewFetch)
@@ -94,7 +97,7 @@ func neighbourSection() section {
 
 	// These come last, because the broker goes on draining their sockets at the quota's pace.
 	// A stall takes 30 s to be called one.
-	throttled := &neighbours{name: "180 throttled librdkafka producers", atLeast: 36 * time.Second}
+	throttled := &neighbours{name: "180 throttled librdkafka producers", atLeast: 38 * time.Second}
 	throttled.start = func(t trial, route crowd.Route, _ int16) func() crowd.Outcome {
 		log := crowd.NewLog(t, latest(t), crowd.Noise(960_000))
 		route.ClientID = latest(t).NewThrottledClient(t, 1.2e6)

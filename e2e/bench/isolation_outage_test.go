@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 
@@ -53,9 +54,10 @@ func (t trial) logReader(exits bool) {
 	cluster, dir := latest(t), t.TempDir()
 	fifo, script := filepath.Join(dir, "log"), filepath.Join(dir, "kproxy")
 	t.check(syscall.Mkfifo(fifo, 0o600))
-	pipe, err := os.OpenFile(fifo, os.O_RDWR, 0)
+	pipe, err := syscall.Open(fifo, syscall.O_RDWR|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
 	t.check(err)
-	defer pipe.Close()
+	closePipe := sync.OnceFunc(func() { _ = syscall.Close(pipe) })
+	defer closePipe()
 	t.check(os.WriteFile(script, []byte("#!/bin/sh\nexec \"$BINARY\" \"$@\" 2>\"$FIFO\"\n"), 0o700))
 	program := kproxy.Program{Path: script, Env: append([]string{"BINARY=" + t.program.Path, "FIFO=" + fifo}, t.env...)}
 
@@ -66,12 +68,10 @@ func (t trial) logReader(exits bool) {
 	direct.Reconnects, proxied.Reconnects = true, true
 
 	if exits {
-		pipe.Close()
-	} else {
-		t.check(pipe.SetWriteDeadline(time.Now().Add(200 * time.Millisecond)))
-		for err == nil {
-			_, err = pipe.Write([]byte{'\n'})
-		}
+		closePipe()
+	}
+	for !exits && err == nil { // until the pipe is full
+		_, err = syscall.Write(pipe, []byte{'\n'})
 	}
 	cut()
 	proxied.For(t, time.Second)

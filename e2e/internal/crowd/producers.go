@@ -140,7 +140,9 @@ func Quitters(t testing.TB, route Route, acked, unacked *Log, count int, patienc
 			req.Acks = 0
 		}
 		frame := route.encode(req)
-		for m.ready(); m.more(); {
+		m.ready()
+		time.Sleep(patience * time.Duration(m.index) / time.Duration(count)) // so that they come evenly
+		for m.more() {
 			ctx, leave := context.WithTimeout(m.ctx, patience)
 			if c, err := route.dial(ctx); err == nil {
 				if _, err = c.Write(frame); err == nil && req.Acks == 0 {

@@ -27,12 +27,12 @@ func Idle(t testing.TB, route Route, count int) *Crowd {
 	})
 }
 
-// Metadata has clients ask all at once for the topics, and waits for the replies. The first is decoded.
-func Metadata(t testing.TB, route Route, count int, topics []string) {
+// Metadata has clients ask all at once for the topics. The first client decodes its reply.
+func Metadata(t testing.TB, route Route, count int, topics []string) *Crowd {
 	t.Helper()
 	const version = 12
 	request := route.encode(kafka.MetadataRequest(version, topics...))
-	start(t, count, func(m *member) error {
+	return start(t, count, func(m *member) error {
 		c, err := route.open(m.ctx)
 		if err != nil {
 			return err
@@ -47,7 +47,7 @@ func Metadata(t testing.TB, route Route, count int, topics []string) {
 			return fmt.Errorf("a reply has %d topics of %d, and the error %w", len(resp.Topics), len(topics), err)
 		}
 		return nil
-	}).Wait(t)
+	})
 }
 
 // Names returns topic names with a prefix that no other has.
