@@ -148,11 +148,12 @@ func TestWriteThatKeepsMovingOutlastsTheStallTimeout(t *testing.T) {
 	}
 }
 
-// The measure is the others' work: a client that queues behind their batches makes about one round for each.
+// The measure is the others' work. A batch takes them about 250 ms of one core, so
+// a client that does not queue behind them makes its round while they finish a few.
 func TestSlowCodecHoldsUpNoFastOne(t *testing.T) {
-	const batchSize = 2 * megabyte
+	const batchSize, rounds, batchesPerRound = 2 * megabyte, 10, 3
 	cluster := oneBroker(t)
-	log := crowd.NewLog(t, cluster, crowd.Text(batchSize, batch.None)).Fill(t, 80*megabyte)
+	log := crowd.NewLog(t, cluster, crowd.Text(batchSize, batch.None)).Fill(t, 80*batchSize) // They must not run into the cache.
 	proxy := startOnCores(t, 2, fmt.Sprintf("rules: [{client_ids: [%s], fetch: {codec: lz4}}, {fetch: {codec: zstd, level: 19}}]", crowd.HealthyID))
 	healthy := crowd.NewHealthy(t, cluster, via(proxy), crowd.NewFetch)
 	slow := crowd.Consumers{Count: 4, Version: crowd.NewFetch, FetchBytes: 8 << 20}.Start(t, via(proxy), log)
@@ -160,11 +161,11 @@ func TestSlowCodecHoldsUpNoFastOne(t *testing.T) {
 	proxy.AwaitAtLeast(t, "kproxy_codec_raw_bytes_total codec=zstd", 1)
 
 	before := compressed()
-	healthy.MustComplete(t, healthyRounds)
+	healthy.MustComplete(t, rounds)
 	batches := compressed() - before
-	t.Logf("%.0f slow batches were compressed during %d rounds", batches, healthyRounds)
-	if batches > healthyRounds {
-		t.Error("want at most one for each round")
+	t.Logf("%.0f slow batches were compressed during %d rounds", batches, rounds)
+	if batches > batchesPerRound*rounds {
+		t.Errorf("want at most %d for each round", batchesPerRound)
 	}
 	slow.AwaitProgress(t)
 	slow.Stop().MustSucceed(t)

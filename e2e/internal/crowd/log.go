@@ -121,7 +121,8 @@ func (d Data) check(entry []byte, at int64) (int64, error) {
 		return 0, fmt.Errorf("a batch of %d bytes at offset %d", len(entry), at)
 	}
 	first := int64(be.Uint64(entry))
-	last, sound := first, false
+	last := first
+	var sound bool
 	if batch.Format(entry[magicAt]) == batch.V2 {
 		last += int64(be.Uint32(entry[lastDeltaAt:]))
 		sound = be.Uint32(entry[magicAt+1:]) == crc32.Checksum(entry[magicAt+5:], castagnoli)
