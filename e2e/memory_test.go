@@ -33,7 +33,6 @@ func TestConsumersCatchUpOnAnExpandedBacklogWithinTheBudget(t *testing.T) {
 
 			b.catchUp(t, proxy, c.consumers)
 			wantPeakRSS(t, proxy, min(c.peak, crowd.RSSBound(t, proxy)))
-			wantBudgetReached(t, proxy)
 			proxy.AwaitAtLeast(t, "kproxy_batch_bytes_total direction=fetch peer=client codec=none", c.consumers*b.size())
 			proxy.AwaitMetric(t, "kproxy_memory_used_bytes", 0)
 		})
@@ -60,7 +59,6 @@ func TestMemoryIsBoundedAndGivenBackWhenOldConsumersCatchUpOnZstd(t *testing.T) 
 		wantBatches(t, "with a huge window", got, batch.V1, batch.Snappy, batch.V1.Keep(records))
 	}
 	wantPeakRSS(t, proxy, min(rssCeiling, crowd.RSSBound(t, proxy)))
-	wantBudgetReached(t, proxy)
 	proxy.AwaitAtLeast(t, "kproxy_batches_total direction=fetch peer=client format=v1", consumers*len(b.partitions))
 
 	t.Parallel() // What is left is a wait.

@@ -50,9 +50,9 @@ func TestManyRulesCostAFetchLittleMoreThanOne(t *testing.T) {
 // A request that is decoded allocates, and one that is only walked does not.
 func TestRuleForOneTopicAddsNoWorkToAnother(t *testing.T) {
 	t.Parallel()
-	const writes = 1000
+	const writes = 8000 // beside which a scrape's own allocations are few
 	allocations := func(rules string) float64 {
-		proxy, log := kproxy.Start(t, oneBroker(t).Addr(), rules), crowd.NewLog(t, oneBroker(t), crowd.Text(8<<10, batch.None))
+		proxy, log := kproxy.Start(t, oneBroker(t).Addr(), "metrics: {estimate: false}\n"+rules), crowd.NewLog(t, oneBroker(t), crowd.Text(8<<10, batch.None))
 		before := proxy.Metric(t, "go_memstats_mallocs_total")
 		log.WantStored(t, crowd.Producers{Count: 1, Writes: writes}.Start(t, via(proxy), log).Wait(t).Total)
 		return (proxy.Metric(t, "go_memstats_mallocs_total") - before) / writes

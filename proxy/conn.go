@@ -2,173 +2,100 @@ package proxy
 
 import (
 	"context"
-	"errors"
-	"io"
+	"fmt"
 	"log/slog"
-	"sync"
-	"sync/atomic"
-	"time"
+	"net"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"kproxy/internal/budget"
-	"kproxy/internal/exchange"
 	"kproxy/internal/metrics"
+	"kproxy/internal/relay"
+	"kproxy/internal/sock"
 	"kproxy/internal/upstream"
-	"kproxy/internal/wire"
 )
 
-// maxInFlight is how many requests may await a reply before kproxy stops reading.
-const maxInFlight = 64
-
-// conn is a client's connection and its broker connection. One goroutine
-// forwards requests and another returns replies, with a queue between them.
+// conn is a client's connection, from when it is accepted until it ends.
 type conn struct {
-	proxy *Proxy
-	link  *upstream.Conn
-	log   *slog.Logger
-
-	client, broker     *socket
-	fromClient         *stallReader
-	toClient, toBroker *stallWriter
-	fromBroker         *progressReader
-	requests, replies  *window
-	ctx                context.Context // ends when no more replies can come
-	cancel             context.CancelFunc
-	queue              chan *pending
-	inFlight           atomic.Int32
-	replied            chan struct{} // a hint that inFlight has fallen
-	reason             atomic.Pointer[closeReason]
-	lastClientID       atomic.Pointer[string]
-	// uncountedTokens lets the broker's frames through although none is due.
-	uncountedTokens atomic.Bool
-
-	// throttledUntil, unless nil, is when the client's next request may be read.
-	throttledUntil atomic.Pointer[time.Time]
-
-	// draining means that no request that needs a reply is taken any more.
-	draining atomic.Bool
-
-	// These belong to the request goroutine.
-	header wire.Header
-	// unread is the length of the current request, until it has been consumed.
-	unread  int
-	backlog backlog
-	side    sideConn
-
-	// These belong to the reply goroutine.
-	// head has left the queue, but its reply has not begun.
-	head *pending
-	// served is set once the broker has answered more than it would a stranger.
-	served bool
-	// brokerTime is the histogram for timedKey.
-	brokerTime prometheus.Observer
-	timedKey   kmsg.Key
+	proxy  *Proxy
+	tcp    *net.TCPConn
+	relay  *relay.Conn
+	broker *upstream.Conn
 }
 
-// newConn takes over requests, which may hold the first of them.
-func newConn(p *Proxy, client *socket, requests *window, l *upstream.Conn) *conn {
-	c := &conn{
-		proxy:   p,
-		link:    l,
-		log:     p.log.With("client", client.tcp.RemoteAddr().String(), "broker", l.Address),
-		client:  client,
-		broker:  newSocket(l.Stream, l.TCP, p.metrics, metrics.Broker),
-		queue:   make(chan *pending, maxInFlight),
-		replied: make(chan struct{}, 1),
+func (p *Proxy) admit(tcp *net.TCPConn, targets targetsFunc) {
+	if !p.slots.take() {
+		reset(tcp)
+		return
 	}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.fromClient = &stallReader{socket: c.client, timeout: p.limits.StallTimeout}
-	c.toClient, c.toBroker = &stallWriter{socket: c.client}, &stallWriter{socket: c.broker}
-	c.requests, requests.source = requests, c.fromClient
-	c.replies = &window{source: c.broker}
-	c.fromBroker = &progressReader{reader: c.replies}
-	c.lastClientID.Store(new(""))
-	return c
+	c := &conn{proxy: p, tcp: tcp}
+	p.serving.Go(func() {
+		if err := relay.Recovering(func() error { return c.connect(targets) }); err != nil {
+			p.slots.release(c.relay, c.refuse(err))
+			return
+		}
+		// A handshake leaves a large stack, which an idle connection should not keep.
+		p.serving.Go(func() { p.slots.release(c.relay, c.run()) })
+	})
+}
+
+// connect dials a broker only for a client that has passed TLS.
+func (c *conn) connect(targets targetsFunc) error {
+	p := c.proxy
+	arrived, err := p.handshake(c.tcp)
+	if err != nil {
+		return err
+	}
+	c.relay = relay.New(&p.relays, sock.New(arrived.stream, c.tcp, sock.Options{
+		Peer: metrics.Client, Metrics: p.metrics, Wide: p.wideWindows, Patience: p.limits.StallTimeout,
+	}))
+	p.slots.add(c.relay)
+	return c.relay.Connect(func(ctx context.Context) (*sock.Conn, error) {
+		for {
+			brokers, err := targets(arrived.serverName)
+			if err != nil {
+				return nil, err
+			}
+			if c.broker, err = p.dialer.Dial(ctx, brokers, arrived.subject); err == nil {
+				return sock.New(c.broker.Stream, c.broker.TCP, sock.Options{Peer: metrics.Broker, Metrics: p.metrics, Wide: p.wideWindows}), nil
+			}
+			if ctx.Err() != nil {
+				return nil, err
+			}
+			if p.dialer.ReportLost(); !upstream.MayBePaused(err) || !c.relay.HasOneWay() {
+				return nil, err
+			}
+		}
+	})
+}
+
+// refuse ends a connection that has not reached a broker.
+func (c *conn) refuse(err error) closeReason {
+	reason, level := classify(metrics.Client, err)
+	if reason == closedUnreachable || reason == closedNoRoute { // these pass
+		reset(c.tcp)
+	}
+	_ = c.tcp.Close()
+	log := c.proxy.log.With("client", c.tcp.RemoteAddr().String())
+	if c.relay != nil && c.relay.HasOneWay() && reason != closedUnreachable {
+		log, level = log.With("dropped", "writes with acks=0"), max(level, slog.LevelWarn)
+	}
+	log.Log(context.Background(), level, closedMessage, "reason", string(reason), "cause", err)
+	return reason
 }
 
 func (c *conn) run() closeReason {
-	defer context.AfterFunc(c.proxy.cut, func() { c.abort(errStopping) })()
-	defer context.AfterFunc(c.proxy.stopping, c.fromClient.interrupt)()
-
-	var replies sync.WaitGroup
-	replies.Go(func() {
-		c.ended(metrics.Broker, recovering(c.returnReplies))
-		c.cancel()
-		c.broker.close()
-		// The other goroutine may still be writing a last reply, so it is only woken.
-		c.client.closeRead()
-	})
-	err := recovering(c.forwardRequests)
-	c.ended(metrics.Client, err)
-	if !errors.Is(err, errStalled) && !errors.Is(err, errHalfForwarded) {
-		c.finish(errors.Is(err, io.EOF))
+	defer c.broker.Close()
+	log := c.proxy.log.With("client", c.tcp.RemoteAddr().String(), "broker", c.broker.Address)
+	client := c.proxy.exchanges.NewClient(c.relay, c.broker, c.tcp.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(), log)
+	defer client.Close()
+	ending := c.relay.Run(client.Handle)
+	if h := client.Latest(); h.Size > 0 {
+		log = log.With("client_id", h.ClientID, "last_request", fmt.Sprintf("%s v%d", h.Key.Name(), h.Version))
 	}
-	c.abort(err)
-	c.side.close()
-	replies.Wait()
-	return *c.reason.Load()
+	return c.proxy.report(log, ending, c.broker)
 }
 
-// finish winds up after the last request: the client gets the replies that are
-// due, and the broker gets to read all that was sent.
-func (c *conn) finish(clientHalfClosed bool) {
-	// The client may be gone, and the broker may never answer. A half-close lets
-	// it hang up in that case, and Kafka still answers what it has begun.
-	defer time.AfterFunc(c.proxy.limits.StallTimeout, c.broker.closeWrite).Stop()
-	defer c.client.closeWrite() // or TLS would end as if it had been cut
-	if c.awaitQueue(0) != nil {
-		return
-	}
-	if !clientHalfClosed {
-		c.client.closeWrite()
-		c.client.close()
-	}
-	c.broker.closeWrite()
-	// Giving up loses nothing: the kernel goes on sending after the close.
-	_ = c.Sleep(c.proxy.limits.StallTimeout)
-}
-
-// abort ends the connection at once.
-func (c *conn) abort(cause error) {
-	c.ended(metrics.Client, cause)
-	c.cancel()
-	c.client.close()
-	c.broker.close()
-}
-
-// awaitQueue waits until at most n requests await a reply.
-func (c *conn) awaitQueue(n int32) error {
-	for c.inFlight.Load() > n {
-		select {
-		case <-c.replied:
-		case <-c.ctx.Done():
-			if c.inFlight.Load() > n {
-				return c.ctx.Err()
-			}
-		}
-	}
-	return nil
-}
-
-func (c *conn) Sleep(d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-c.ctx.Done():
-		return c.ctx.Err()
-	}
-}
-
-// readFrame reads a whole frame of n bytes under a lease of its own.
-func readFrame(r io.Reader, n int, lease *budget.Lease) (exchange.Frame, error) {
-	bytes, err := wire.Read(r, n, lease)
-	if err != nil {
-		lease.Release()
-		return exchange.Frame{}, err
-	}
-	return exchange.Frame{Bytes: bytes, Lease: lease}, nil
+// reset is the nearest to the refusal that a client would get from a broker that
+// is down. franz-go takes an orderly close for missing TLS, and does not retry.
+func reset(client *net.TCPConn) {
+	_ = client.SetLinger(0)
+	_ = client.Close()
 }

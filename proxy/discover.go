@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"kproxy/internal/credentials"
+	"kproxy/internal/relay"
 	"kproxy/internal/upstream"
 )
 
@@ -27,14 +28,14 @@ func (r *router) discover(listed bool) {
 	ctx := r.proxy.stopping
 	retry, reported := firstRetry, ""
 	for {
-		err := recovering(func() error { return r.refresh(ctx) })
+		err := relay.Recovering(func() error { return r.refresh(ctx) })
 		wait, lost := retry, r.proxy.dialer.Lost()
 		switch {
 		case ctx.Err() != nil, err == nil && !r.Mode.routesNodes():
 			return
 		case err == nil:
 			wait, retry, reported = refreshEvery, firstRetry, ""
-		case errors.Is(err, errNoRoute), errors.Is(err, errPanic):
+		case errors.Is(err, errNoRoute), errors.Is(err, relay.ErrPanic):
 			wait = refreshEvery
 			if reported != err.Error() {
 				reported = err.Error()

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"runtime/debug"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/credentials"
 	"kproxy/internal/exchange"
 	"kproxy/internal/metrics"
+	"kproxy/internal/relay"
 	"kproxy/internal/upstream"
 	"kproxy/internal/wire"
 )
@@ -40,13 +42,10 @@ const (
 const closedMessage = "connection closed"
 
 var (
-	errStalled       = errors.New("the client stalled")
-	errBrokerStalled = errors.New("the broker stalled")
-	errStopping      = errors.New("kproxy is shutting down")
-	errNoRoute       = errors.New("cannot give a broker an address")
-	errHandshake     = errors.New("the TLS handshake failed")
-	errPanic         = errors.New("panic")
-	errHalfForwarded = errors.New("a request broke off after part of it was forwarded")
+	errStopping  = errors.New("kproxy is shutting down")
+	errNoRoute   = errors.New("cannot give a broker an address")
+	errHandshake = errors.New("the TLS handshake failed")
+	errAbandoned = fmt.Errorf("%w: too many connections that their clients have left are waiting for one", relay.ErrBrokerStalled)
 )
 
 func startSeries(m *metrics.Metrics) {
@@ -62,49 +61,35 @@ func startSeries(m *metrics.Metrics) {
 	m.NetworkBytes(metrics.Broker)
 }
 
-// recovering makes a panic the end of one connection, not of all.
-func recovering(f func() error) (err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			err = fmt.Errorf("%w: %v\n%s", errPanic, v, debug.Stack())
+// report counts and logs the end of a connection that had reached its broker.
+func (p *Proxy) report(log *slog.Logger, e relay.Ending, broker *upstream.Conn) closeReason {
+	err := e.Err
+	reason, level := classify(e.Peer, err)
+	if e.Peer == metrics.Broker && e.Awaited != nil {
+		// Hanging up is all that a broker has to say about a version that it does not know, or to a stranger.
+		if !broker.Checked() && e.Awaited.Key != kmsg.ApiVersions && !upstream.IsAlert(err) {
+			err = fmt.Errorf("%w; its listener may want a login", err)
 		}
-	}()
-	return f()
-}
-
-// ended notes why the connection is ending. Only the first cause counts: the
-// rest are its echoes. reading is the peer that the caller reads from.
-func (c *conn) ended(reading metrics.Peer, err error) {
-	reason, level := classify(reading, err)
-	if reason == closedByClient && c.draining.Load() {
+		err = fmt.Errorf("awaiting the reply to %s v%d: %w", e.Awaited.Key.Name(), e.Awaited.Version, err)
+	}
+	switch {
+	case reason == closedByClient && e.Draining:
 		reason = closedShutdown // it did as it was told
+	case reason == closedByBroker && e.Unanswered > 0:
+		p.metrics.AddUpstreamErrors(upstream.ReasonDisconnect, 1)
+		level, err = slog.LevelWarn, fmt.Errorf("the broker hung up with %d unanswered: %w", e.Unanswered, err)
+	case reason == closedBadReply:
+		p.metrics.AddUpstreamErrors(upstream.ReasonProtocol, 1)
+	case reason == closedBrokerTLS && !errors.Is(err, upstream.ErrTLS): // which is counted where it arises
+		p.metrics.AddUpstreamErrors(upstream.ReasonTLS, 1)
 	}
-	if !c.reason.CompareAndSwap(nil, &reason) {
-		return
-	}
-	switch reason {
-	case closedByBroker:
-		if n := c.inFlight.Load(); n > 0 {
-			c.proxy.metrics.AddUpstreamErrors(upstream.ReasonDisconnect, 1)
-			level, err = slog.LevelWarn, fmt.Errorf("the broker hung up with %d unanswered: %w", n, err)
-		}
-	case closedBadReply:
-		c.proxy.metrics.AddUpstreamErrors(upstream.ReasonProtocol, 1)
-	case closedBrokerTLS:
-		if !errors.Is(err, upstream.ErrTLS) { // which is counted where it arises
-			c.proxy.metrics.AddUpstreamErrors(upstream.ReasonTLS, 1)
-		}
-	default:
-	}
-	c.log.Log(context.Background(), level, closedMessage, "client_id", *c.lastClientID.Load(), "reason", string(reason), "cause", err)
+	log.Log(context.Background(), level, closedMessage, "reason", string(reason), "cause", err)
+	return reason
 }
 
 func classify(peer metrics.Peer, err error) (closeReason, slog.Level) {
-	if failed, ok := errors.AsType[*writeError](err); ok {
-		peer = failed.peer
-	}
 	switch {
-	case errors.Is(err, errPanic):
+	case errors.Is(err, relay.ErrPanic):
 		return closedPanic, slog.LevelError
 	case errors.Is(err, errNoRoute):
 		return closedNoRoute, slog.LevelError
@@ -118,9 +103,9 @@ func classify(peer metrics.Peer, err error) (closeReason, slog.Level) {
 		return closedBrokerLogin, slog.LevelError
 	case errors.Is(err, upstream.ErrTLS), peer == metrics.Broker && upstream.IsAlert(err):
 		return closedBrokerTLS, slog.LevelError
-	case errors.Is(err, errStalled):
+	case errors.Is(err, relay.ErrStalled):
 		return closedStalled, slog.LevelWarn
-	case errors.Is(err, errBrokerStalled):
+	case errors.Is(err, relay.ErrBrokerStalled):
 		return closedBrokerStalled, slog.LevelWarn
 	case errors.Is(err, exchange.ErrUnsupported):
 		return closedUnsupported, slog.LevelWarn

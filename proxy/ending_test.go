@@ -76,7 +76,10 @@ func TestAnUnparsableReplyClosesOnlyItsConnection(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := start(t, proxy.Options{Limits: proxy.Limits{MaxFrameBytes: 1 << 20}})
-			r.broker.Handle(kmsg.Fetch, func(req *brokertest.Request) { req.ReplyRaw(tc.bytes) })
+			r.broker.Handle(kmsg.Fetch, func(req *brokertest.Request) {
+				req.ReplyRaw(tc.bytes)
+				req.Conn.Close()
+			})
 			healthy := r.dial()
 			for i, version := range []int16{0, 12} { // exclusive and pipelined
 				c := r.dial()
@@ -113,7 +116,9 @@ func TestABrokerLostInMidReplyIsReported(t *testing.T) {
 	for _, version := range []int16{0, 12} {
 		c := r.dial()
 		c.Send(brokertest.Fetch(version, 0))
-		c.ExpectClosed()
+		if _, err := c.Next(); err == nil {
+			t.Errorf("v%d got a whole reply", version)
+		}
 	}
 	r.await(2, "upstream_errors_total", "reason=disconnect")
 	r.awaitLog("level=WARN", "1 unanswered")

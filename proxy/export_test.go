@@ -5,12 +5,13 @@ import (
 	"testing"
 	"time"
 
+	"kproxy/internal/sock"
 	"kproxy/internal/upstream"
 )
 
-const WindowBytes = windowBytes
+const WindowBytes, MaxAbandoned = sock.WindowBytes, 20
 
-func init() { brokerPatience = 2 * time.Second }
+func init() { brokerPatience, slowReply, maxAbandoned = 2*time.Second, time.Minute, MaxAbandoned }
 
 // WithNetwork applies to the proxies that start starts. It is not for parallel tests.
 func WithNetwork(n upstream.Network, start func()) {

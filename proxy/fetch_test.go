@@ -42,7 +42,7 @@ func TestNoFetchVersionGetsWhatItCannotCarry(t *testing.T) {
 func TestRewrittenRepliesOfEverySizeArriveWhole(t *testing.T) {
 	t.Parallel()
 	plainAndTLS(t, fetching(to(codec.None)), func(t *testing.T, r *rig) {
-		c := r.dial()
+		c := r.dialFast(4 << 20)
 		for _, batches := range []int{1, 40} {
 			const each = 100
 			var plain, mixed [][]byte
@@ -202,7 +202,7 @@ func TestFetchSessionsPassThroughARecompression(t *testing.T) {
 	reply.SessionID = 77
 	r.broker.Answer(reply)
 	req := brokertest.Fetch(11)
-	req.SessionID, req.SessionEpoch, req.Topics, req.MaxBytes = 77, 5, nil, 1<<20
+	req.SessionID, req.SessionEpoch, req.Topics, req.MaxBytes = 77, 5, nil, 1<<16
 	c := r.dial()
 	resp := c.Do(req).(*kmsg.FetchResponse)
 	sameBytes(t, "request", r.broker.Last(t, kmsg.Fetch).Frame, c.Sent)
@@ -232,9 +232,10 @@ func TestAFormatRuleNeverDowngradesWhereAbortedRecordsWouldShow(t *testing.T) {
 	r.broker.SetLog(0, text(codec.None, 0, 10))
 	r.broker.Answer(brokertest.ShareFetched(text(codec.None, 0, 10)))
 	committed := brokertest.Fetch(11, 0)
-	committed.IsolationLevel = 1
+	latest := brokertest.Fetch(12, 0)
+	committed.IsolationLevel, committed.MaxBytes, latest.MaxBytes = 1, 1<<16, 1<<16 // or kproxy would lower it
 	c := r.dial()
-	for _, req := range []kmsg.Request{committed, brokertest.Fetch(12, 0), brokertest.ShareFetch(1)} {
+	for _, req := range []kmsg.Request{committed, latest, brokertest.ShareFetch(1)} {
 		c.Do(req)
 		r.untouched(c, kmsg.Key(req.Key()))
 	}

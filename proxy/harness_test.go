@@ -226,7 +226,9 @@ func (r *rig) stored() (int16, []kmsg.ProduceRequestTopicPartition) {
 }
 
 func fetch(c *brokertest.Client, req *kmsg.FetchRequest) []kmsg.FetchResponseTopicPartition {
-	return c.Do(req).(*kmsg.FetchResponse).Topics[0].Partitions
+	parts := c.Do(req).(*kmsg.FetchResponse).Topics[0].Partitions
+	slices.SortStableFunc(parts, func(a, b kmsg.FetchResponseTopicPartition) int { return int(a.Partition - b.Partition) }) // they take turns
+	return parts
 }
 
 // upstreamFetch returns the broker's latest Fetch.

@@ -23,6 +23,28 @@ const shortStall = 100 * time.Millisecond
 // overSocketBuffers is more than the kernel holds for a peer that does not read.
 const overSocketBuffers = 8 << 20
 
+// holding has rules under which frames are held, and uncompressed batches left as they are.
+func holding(limits proxy.Limits) proxy.Options {
+	return proxy.Options{Limits: limits, Rules: []proxy.Rule{{Produce: new(to(codec.None)), Fetch: &proxy.FetchRule{Target: to(codec.None)}}}}
+}
+
+// dialFast returns a consumer that has earned replies of that size. It replaces the log of partition 0.
+func (r *rig) dialFast(bytes int32) *brokertest.Client {
+	r.Helper()
+	var log [][]byte
+	for offset := range int64(160) {
+		log = append(log, batchtest.V2(codec.None, []batchtest.Record{{Offset: offset, Value: make([]byte, 100<<10)}}))
+	}
+	r.broker.SetLog(0, log...)
+	c, req := r.dial(), brokertest.Fetch(12, 0)
+	req.Topics[0].Partitions[0].PartitionMaxBytes = req.MaxBytes
+	brokertest.Eventually(r.T, "replies have grown", func() bool {
+		c.Do(req)
+		return r.upstreamFetch().MaxBytes >= bytes
+	})
+	return c
+}
+
 func (r *rig) awaitMemory(atLeast int) {
 	r.Helper()
 	brokertest.Eventually(r.T, "memory is in use", func() bool { return r.metric("memory_used_bytes") >= atLeast })
@@ -67,7 +89,7 @@ func TestAHalfSentRequestIsClosedAndALongPollIsNot(t *testing.T) {
 
 func TestAClaimedSizeTakesLittleMemory(t *testing.T) {
 	t.Parallel()
-	r := start(t, proxy.Options{})
+	r := start(t, producing(to(codec.Zstd)))
 	c := r.dial()
 	c.SendRaw(c.Encode(brokertest.Produce(9, make([]byte, 8<<20)))[:40<<10])
 	r.awaitMemory(40 << 10)
@@ -79,7 +101,7 @@ func TestAClaimedSizeTakesLittleMemory(t *testing.T) {
 func TestAnUnreadReplyIsClosedOnlyOnceOthersWaitForMemory(t *testing.T) {
 	t.Parallel()
 	for _, version := range []int16{3, 12} { // exclusive and pipelined
-		r := start(t, proxy.Options{Limits: proxy.Limits{Memory: 64 << 10, StallTimeout: shortStall}})
+		r := start(t, holding(proxy.Limits{Memory: 64 << 10, StallTimeout: shortStall}))
 		r.broker.SetLog(0, batchtest.Message(1, codec.None, batchtest.Record{Value: make([]byte, overSocketBuffers)}))
 		r.dial().Send(brokertest.Fetch(version, 0))
 		r.await(1, "rewrite_duration_seconds")
@@ -125,7 +147,7 @@ func TestAnUnreadReplyCannotHoldUpOtherClientsRequests(t *testing.T) {
 
 func TestTheOverdraftLetsOneFramePassTheBudgetAndSmallOnesGoOn(t *testing.T) {
 	t.Parallel()
-	r := start(t, proxy.Options{Limits: proxy.Limits{Memory: 64 << 10}})
+	r := start(t, holding(proxy.Limits{Memory: 64 << 10}))
 	big := brokertest.Produce(9, batchtest.V2(codec.None, []batchtest.Record{{Value: make([]byte, 1<<20)}}))
 	holder, waiter := r.dial(), r.dial()
 	frame := holder.Encode(big)
@@ -201,7 +223,7 @@ func TestManyConnectionsAllFinishOnATinyBudget(t *testing.T) {
 
 func TestAFrozenBrokerCannotHoldUpOtherWrites(t *testing.T) {
 	t.Parallel()
-	r := start(t, proxy.Options{Limits: proxy.Limits{Memory: 1 << 20, StallTimeout: 5 * time.Second}})
+	r := start(t, holding(proxy.Limits{Memory: 1 << 20, StallTimeout: 5 * time.Second}))
 	r.broker.Hold(kmsg.Heartbeat)
 	large := brokertest.Produce(7, batchtest.V2(codec.None, []batchtest.Record{{Value: make([]byte, 16<<20)}}))
 	stuck := r.dial()
@@ -215,7 +237,7 @@ func TestAFrozenBrokerCannotHoldUpOtherWrites(t *testing.T) {
 
 func TestABrokerThatFreezesInsideAReplyCannotHoldUpOtherReads(t *testing.T) {
 	t.Parallel()
-	r := start(t, proxy.Options{Limits: proxy.Limits{Memory: 1 << 20, StallTimeout: time.Second}})
+	r := start(t, holding(proxy.Limits{Memory: 1 << 20, StallTimeout: time.Second}))
 	large := batchtest.V2(codec.None, []batchtest.Record{{Value: make([]byte, 2<<20)}})
 	r.broker.Handle(kmsg.Fetch, func(req *brokertest.Request) {
 		frame := req.Encode(brokertest.Fetched(large))
@@ -246,6 +268,7 @@ func TestAnUnreadRewrittenReplyHoldsLittleMoreThanItsSize(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := start(t, fetching(to(codec.None)))
+			client := r.dialFast(16 << 20)
 			var log [][]byte
 			for i := range 200 {
 				log = append(log, text(c.stored(i), int64(i*100), 100))
@@ -255,9 +278,9 @@ func TestAnUnreadRewrittenReplyHoldsLittleMoreThanItsSize(t *testing.T) {
 				r.broker.SetLog(int32(i), log...)
 				req.Topics[0].Partitions[i].PartitionMaxBytes = 1 << 20
 			}
-			client := r.dial()
+			before := r.metric("rewrite_duration_seconds")
 			client.Send(req)
-			r.await(1, "rewrite_duration_seconds")
+			r.await(before+1, "rewrite_duration_seconds")
 			held := r.metric("memory_used_bytes")
 			if size := len(client.ReceiveRaw()); held < size || held > size+size/2 {
 				t.Errorf("%d bytes were held for a reply of %d", held, size)
@@ -266,7 +289,7 @@ func TestAnUnreadRewrittenReplyHoldsLittleMoreThanItsSize(t *testing.T) {
 	}
 }
 
-func TestARewrittenReplyKeepsToAnEighthOfTheMemory(t *testing.T) {
+func TestARewrittenReplyKeepsToASixteenthOfTheMemory(t *testing.T) {
 	t.Parallel()
 	var log [][]byte
 	for offset := range int64(20) {
@@ -278,9 +301,14 @@ func TestARewrittenReplyKeepsToAnEighthOfTheMemory(t *testing.T) {
 	o.Limits.Memory = 64 << 20
 	r := start(t, o)
 	r.broker.SetLog(0, log...)
-	c := r.dial()
-	equal(t, "batches", len(batchtest.Batches(t, fetch(c, req)[0].RecordBatches)), 8)
-	equal(t, "upstream limit", r.upstreamFetch().MaxBytes, 8<<20)
+	equal(t, "batches for a new consumer", len(batchtest.Batches(t, fetch(r.dial(), req)[0].RecordBatches)), 1)
+	equal(t, "its upstream limit", r.upstreamFetch().MaxBytes, 256<<10)
+
+	c := r.dialFast(4 << 20)
+	r.broker.SetLog(0, log...)
+	if n := len(batchtest.Batches(t, fetch(c, req)[0].RecordBatches)); n != 4 {
+		t.Errorf("a fast consumer got %d batches", n)
+	}
 
 	equal(t, "Reload", r.proxy.Reload(proxy.Options{}), nil)
 	fetch(c, req)

@@ -8,11 +8,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"math"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/auto"
 	"kproxy/internal/budget"
@@ -20,10 +22,22 @@ import (
 	"kproxy/internal/credentials"
 	"kproxy/internal/estimate"
 	"kproxy/internal/exchange"
+	"kproxy/internal/footprint"
 	"kproxy/internal/logging"
 	"kproxy/internal/metrics"
+	"kproxy/internal/relay"
+	"kproxy/internal/sock"
 	"kproxy/internal/upstream"
 	"kproxy/rewrite"
+)
+
+// Tests change these.
+var (
+	network = upstream.DefaultNetwork()
+	// brokerPatience is the least time that a broker gets to take a request, or to go
+	// on with a reply. Clients have given up on it by then, unless they were told otherwise.
+	brokerPatience = 30 * time.Second
+	slowReply      = 100 * time.Millisecond
 )
 
 // Proxy is a running proxy.
@@ -37,8 +51,9 @@ type Proxy struct {
 	dialer      *upstream.Dialer
 	auto        *auto.Controller
 	credentials atomic.Pointer[credentials.Store]
-	// Requests and replies have an account each, so that neither waits for the other.
-	requestMemory, replyMemory *budget.Account
+	relays      relay.Config
+	wideWindows *sock.WideWindows
+	slots       slots
 
 	// stopping ends when Shutdown begins, and cut when it stops waiting.
 	stopping, cut context.Context // they are the proxy's lifetime
@@ -52,9 +67,6 @@ type Proxy struct {
 
 	mu        sync.Mutex
 	listeners []net.Listener
-	conns     map[*conn]struct{}
-	open      int // conns, and those that are still dialling
-	lastFull  time.Time
 }
 
 // Start listens and serves until Shutdown. The brokers need not be up yet.
@@ -99,22 +111,26 @@ func Start(o Options) (*Proxy, error) {
 
 func newProxy(o Options, store *credentials.Store) *Proxy {
 	limits := o.Limits.withDefaults()
-	cacheBytes := min(limits.Memory/8, math.MaxInt32) // out of the replies' half
-	log := logging.Queue(cmp.Or(o.Logger, slog.Default()))
+	memory, log := footprint.Share(limits.Memory), logging.Queue(cmp.Or(o.Logger, slog.Default()))
 	p := &Proxy{
-		limits:        limits,
-		log:           log.Logger,
-		flushLog:      log.Flush,
-		metrics:       (*metrics.Metrics)(o.Metrics),
-		requestMemory: budget.NewAccount(limits.Memory / 2),
-		replyMemory:   budget.NewAccount(limits.Memory/2 - cacheBytes),
-		auto:          auto.New(limits.CodecCores, time.Now()),
-		conns:         map[*conn]struct{}{},
+		limits:      limits,
+		log:         log.Logger,
+		flushLog:    log.Flush,
+		metrics:     (*metrics.Metrics)(o.Metrics),
+		auto:        auto.New(limits.CodecCores, time.Now()),
+		wideWindows: sock.NewWideWindows(memory.WideWindows),
 	}
 	p.cut, p.cutAll = context.WithCancel(context.Background())
 	p.stopping, p.stop = context.WithCancel(p.cut)
 	if p.metrics == nil {
 		p.metrics = metrics.New(nil, metrics.Options{})
+	}
+	p.slots = slots{limit: limits.MaxConnections, metrics: p.metrics, log: p.log, relays: map[*relay.Conn]struct{}{}}
+	context.AfterFunc(p.cut, p.slots.cutAll)
+	p.relays = relay.Config{
+		Requests: budget.NewAccount(memory.Requests), Replies: budget.NewAccount(memory.Replies),
+		MaxFrameBytes: limits.MaxFrameBytes, StallTimeout: limits.StallTimeout, BrokerPatience: brokerPatience, Stopping: p.stopping,
+		BrokerTime: func(key kmsg.Key) prometheus.Observer { return p.metrics.Upstream(exchange.APILabel(key)) },
 	}
 	p.credentials.Store(store)
 	p.dialer = upstream.NewDialer(upstream.Options{
@@ -123,12 +139,13 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 	p.exchanges = &exchange.Shared{
 		Rewriter: rewrite.New(rewrite.Limits{
 			MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes, MaxOutputBytes: limits.MaxFrameBytes,
-			CacheBytes: int(cacheBytes),
+			CacheBytes: memory.Cache, CodecBytes: memory.Codecs,
 		}),
 		Metrics:           p.metrics,
 		MaxFrameBytes:     limits.MaxFrameBytes,
-		MaxBatchBytes:     limits.MaxBatchBytes,
-		MaxRewrittenBytes: int(min(max(limits.Memory/8, 4<<20), math.MaxInt32)),
+		MaxHeldFetchBytes: memory.HeldFetch,
+		SlowReply:         slowReply,
+		Crowded:           p.relays.Replies.Crowded,
 		OwnLogin:          o.Security.SASL != nil,
 	}
 	p.applyRules(o)
@@ -147,8 +164,8 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 		return p.auto.State(time.Now())
 	})
 	p.metrics.WatchMemory(func() metrics.Memory {
-		requests, requestsWaited := p.requestMemory.Usage()
-		replies, repliesWaited := p.replyMemory.Usage()
+		requests, requestsWaited := p.relays.Requests.Usage()
+		replies, repliesWaited := p.relays.Replies.Usage()
 		return metrics.Memory{Used: requests + replies, Limit: limits.Memory, Waited: requestsWaited + repliesWaited}
 	})
 	return p

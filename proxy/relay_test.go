@@ -37,7 +37,7 @@ func TestOriginalBytesPassWhenNothingChanges(t *testing.T) {
 	}
 	for version := int16(4); version <= 18; version++ {
 		req := brokertest.Fetch(version, 0, 0)
-		req.MaxBytes = 1 << 20 // or kproxy would lower it
+		req.MaxBytes = 1 << 16 // or kproxy would lower it
 		c.Do(req)
 		r.untouched(c, kmsg.Fetch)
 	}

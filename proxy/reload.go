@@ -43,11 +43,12 @@ func (p *Proxy) Reload(o Options) error {
 }
 
 func (p *Proxy) applyRules(o Options) {
-	settings := exchange.Settings{Rules: rules.List(o.Rules).Clone(), AlwaysTranslate: o.AlwaysTranslate}
+	list := rules.List(o.Rules).Clone()
 	if o.RequiredOnly {
-		settings.Rules = settings.Rules.RequiredOnly()
+		list = list.RequiredOnly()
 	}
-	if settings.Rules.UsesAuto() {
+	settings := exchange.Settings{Rules: rules.NewTable(list), AlwaysTranslate: o.AlwaysTranslate}
+	if list.UsesAuto() {
 		settings.Auto = p.auto
 	}
 	p.exchanges.Apply(settings)

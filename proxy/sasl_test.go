@@ -98,7 +98,7 @@ func TestAnOversizedTokenIsRefusedByItsSize(t *testing.T) {
 	r := start(t, proxy.Options{})
 	c := r.dial()
 	c.Do(&kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})
-	c.SendRaw([]byte{0, 9, 0, 0})
+	c.SendRaw(brokertest.Frame(make([]byte, 9<<16))[:proxy.WindowBytes])
 	c.ExpectClosed()
 	r.awaitLog("a SASL token has 589824 bytes")
 }
@@ -133,4 +133,20 @@ func TestNoCodecRunsForAConnectionThatTheBrokerDoesNotServe(t *testing.T) {
 		c.ExpectClosed()
 		equal(t, "bytes through codecs", r.metric("codec_raw_bytes_total"), 0)
 	}
+}
+
+func TestKproxysOwnRequestDoesNotOvertakeATokenThatGetsNoAnswer(t *testing.T) {
+	t.Parallel()
+	r := start(t, proxy.Options{})
+	last, got := brokertest.Frame([]byte("\x05\x04 a chosen layer")), make(chan []byte, 1)
+	r.broker.Handle(kmsg.SASLHandshake, func(req *brokertest.Request) {
+		r.broker.Default(req)
+		frame, _ := req.Conn.ReadFrame() // an error shows as no frame
+		got <- frame
+	})
+	r.broker.WantLogin()
+	c := r.dial()
+	c.Do(&kmsg.SASLHandshakeRequest{Mechanism: "GSSAPI"})
+	c.SendRaw(append(last, c.Encode(brokertest.Empty(kmsg.Metadata, 0))...))
+	sameBytes(t, "the frame after the handshake", <-got, last)
 }

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"kproxy/internal/relay"
 	"kproxy/internal/wire"
 )
 
@@ -24,8 +25,8 @@ type arrival struct {
 	serverName, subject string
 }
 
-// greet does the TLS handshake, if the listener has one.
-func (p *Proxy) greet(tcp *net.TCPConn) (arrival, error) {
+// handshake does nothing unless the listener has TLS.
+func (p *Proxy) handshake(tcp *net.TCPConn) (arrival, error) {
 	store := p.credentials.Load()
 	config := store.Server()
 	if config == nil {
@@ -40,7 +41,7 @@ func (p *Proxy) greet(tcp *net.TCPConn) (arrival, error) {
 	case p.cut.Err() != nil:
 		return arrival{}, errStopping
 	case ctx.Err() != nil:
-		return arrival{}, fmt.Errorf("%w: it left the TLS handshake unfinished for %v", errStalled, timeout)
+		return arrival{}, fmt.Errorf("%w: it left the TLS handshake unfinished for %v", relay.ErrStalled, timeout)
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
 		return arrival{}, err // as a health check does
 	default:

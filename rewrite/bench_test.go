@@ -53,7 +53,7 @@ func benchRecords(tb testing.TB, size int) []batchtest.Record {
 func caller(tb testing.TB, f call, part rewrite.Partition) func() {
 	account, parts, ctx := budget.NewAccount(1<<30), []rewrite.Partition{part}, tb.Context()
 	return func() {
-		lease := account.Open(ctx)
+		lease := account.Open(ctx, len(part.Records), nil)
 		defer lease.Release()
 		if out, err := f(lease, parts, noLimit); err != nil || !out.Results[0].Changed || out.Results[0].Err != nil {
 			tb.Fatalf("not rewritten: %v, %v", err, out.Results[0].Err)

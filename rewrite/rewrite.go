@@ -59,7 +59,7 @@ type Rewriter struct {
 	limits Limits
 	cache  *cache // or nil
 	slots  *slots
-	clocks [2][2][]cpuclock.Sampler // by direction, Op and codec
+	clocks *[2][2][]cpuclock.Sampler // by direction, Op and codec
 }
 
 // New returns a Rewriter.
@@ -67,7 +67,7 @@ func New(l Limits) *Rewriter {
 	l.MaxDecompressedBytes = cmp.Or(l.MaxDecompressedBytes, unlimited)
 	l.MaxBatchBytes = cmp.Or(l.MaxBatchBytes, unlimited)
 	l.MaxOutputBytes = cmp.Or(l.MaxOutputBytes, unlimited)
-	r := &Rewriter{limits: l, slots: newSlots(cmp.Or(l.CodecBytes, unlimited))}
+	r := &Rewriter{limits: l, slots: newSlots(cmp.Or(l.CodecBytes, unlimited)), clocks: new([2][2][]cpuclock.Sampler)}
 	for dir := range r.clocks {
 		for op := range r.clocks[dir] {
 			r.clocks[dir][op] = make([]cpuclock.Sampler, len(codec.All()))

@@ -11,7 +11,20 @@ import (
 	"time"
 )
 
-const limit = 1 << 20
+const (
+	limit = 1 << 20
+	// filling is what one lease holds when it has all but the reserve.
+	filling = limit - limit/4 + Allowance
+)
+
+// open starts a lease that never uses the reserve.
+func open(ctx context.Context, a *Account) *Lease { return a.Open(ctx, 0, nil) }
+
+func hasTicket(l *Lease) bool {
+	l.account.mu.Lock()
+	defer l.account.mu.Unlock()
+	return l.account.ticket == l
+}
 
 // charging charges in the background, and returns once that is done or waits.
 func charging(l *Lease, n int) <-chan error {
@@ -35,12 +48,12 @@ func expectUsed(t *testing.T, a *Account, want int64) {
 	}
 }
 
-// exhausted returns an account that is full, and whose ticket is taken.
+// exhausted returns an account that is full but for its reserve, and whose ticket is taken.
 func exhausted(t *testing.T) (a *Account, filler, overdrawn *Lease) {
 	t.Helper()
 	a = NewAccount(limit)
-	filler, overdrawn = a.Open(t.Context()), a.Open(t.Context())
-	expectGranted(t, "the first lease", charging(filler, limit), true)
+	filler, overdrawn = open(t.Context(), a), open(t.Context(), a)
+	expectGranted(t, "the first lease", charging(filler, filling), true)
 	expectGranted(t, "the second lease", charging(overdrawn, limit), true)
 	return a, filler, overdrawn
 }
@@ -48,11 +61,11 @@ func exhausted(t *testing.T) (a *Account, filler, overdrawn *Lease) {
 func TestTheTicketGoesToTheOldestWaiter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, filler, holder := exhausted(t)
-		older, newer := a.Open(t.Context()), a.Open(t.Context())
+		older, newer := open(t.Context(), a), open(t.Context(), a)
 		newerDone, olderDone := charging(newer, limit), charging(older, limit)
 		expectGranted(t, "the holder", charging(holder, 10*limit), true)
 		expectGranted(t, "the older", olderDone, false)
-		if filler.Overdrawn() || !holder.Overdrawn() {
+		if hasTicket(filler) || !hasTicket(holder) {
 			t.Fatal("the wrong lease has the ticket")
 		}
 		holder.Release()
@@ -66,7 +79,7 @@ func TestTheTicketGoesToTheOldestWaiter(t *testing.T) {
 func TestAllTheWaitersOfALeaseShareItsTicket(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, _, holder := exhausted(t)
-		l := a.Open(t.Context())
+		l := open(t.Context(), a)
 		first, second := charging(l, limit), charging(l, limit)
 		holder.Release()
 		expectGranted(t, "the first", first, true)
@@ -77,15 +90,15 @@ func TestAllTheWaitersOfALeaseShareItsTicket(t *testing.T) {
 func TestAHugeFrameDoesNotStopThoseThatFit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := NewAccount(limit)
-		expectGranted(t, "the huge one", charging(a.Open(t.Context()), 10*limit), true)
-		expectGranted(t, "the other", charging(a.Open(t.Context()), limit), true)
+		expectGranted(t, "the huge one", charging(open(t.Context(), a), 10*limit), true)
+		expectGranted(t, "the other", charging(open(t.Context(), a), filling), true)
 	})
 }
 
 func TestASmallFrameAndItsCopyNeverWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, _, _ := exhausted(t)
-		l := a.Open(t.Context())
+		l := open(t.Context(), a)
 		for _, n := range []int{16 << 10, 17 << 10} {
 			expectGranted(t, "a small frame", charging(l, roundUp(n)), true)
 		}
@@ -97,8 +110,8 @@ func TestACancelledWaitIsTimedAndLetsTheNextGoOn(t *testing.T) {
 		a, filler, _ := exhausted(t)
 		filler.Release()
 		ctx, cancel := context.WithCancel(t.Context())
-		l := a.Open(ctx)
-		cancelled, next := charging(l, 2*limit), charging(a.Open(t.Context()), limit)
+		l := open(ctx, a)
+		cancelled, next := charging(l, 2*limit), charging(open(t.Context(), a), filling)
 		expectGranted(t, "the next", next, false)
 		time.Sleep(time.Second)
 		cancel()
@@ -106,7 +119,7 @@ func TestACancelledWaitIsTimedAndLetsTheNextGoOn(t *testing.T) {
 			t.Fatalf("got %v", err)
 		}
 		expectGranted(t, "the next", next, true)
-		expectUsed(t, a, 2*limit)
+		expectUsed(t, a, limit+filling)
 
 		time.Sleep(time.Minute)
 		if _, waited := a.Usage(); waited != 2*time.Second || l.Waited() != time.Second || a.Contended() != time.Second {
@@ -115,16 +128,16 @@ func TestACancelledWaitIsTimedAndLetsTheNextGoOn(t *testing.T) {
 	})
 }
 
-func TestKeepAroundKeepsJustTheBuffersThatHoldAPiece(t *testing.T) {
+func TestKeepKeepsJustTheBuffersThatHoldAPiece(t *testing.T) {
 	account := NewAccount(limit)
-	l := account.Open(t.Context())
+	l := open(t.Context(), account)
 	var bufs [4][]byte
 	for i := range bufs {
 		buf, _ := l.Alloc(1024 << i)
 		bufs[i] = buf[:cap(buf)]
 	}
 	_ = l.Charge(5)
-	held := l.KeepAround([][]byte{bufs[3][8191:], make([]byte, 9), bufs[0][:1], bufs[0][7:9]})
+	held := l.Keep(bufs[3][8191:], make([]byte, 9), bufs[0][:1], nil, bufs[0][7:9])
 	if used, _ := account.Usage(); held != 1024+8192 || used != int64(held) || len(l.buffers) != 2 {
 		t.Errorf("%d bytes in %d buffers are held, and %d charged", held, len(l.buffers), used)
 	}
@@ -132,7 +145,7 @@ func TestKeepAroundKeepsJustTheBuffersThatHoldAPiece(t *testing.T) {
 
 func TestKeepAndFreeTakeBackTheRightBuffers(t *testing.T) {
 	a := NewAccount(limit)
-	l := a.Open(t.Context())
+	l := open(t.Context(), a)
 	var bufs [3][]byte
 	for i := range bufs {
 		bufs[i], _ = l.Alloc(1024 << i)
@@ -144,7 +157,8 @@ func TestKeepAndFreeTakeBackTheRightBuffers(t *testing.T) {
 	l.Keep(bufs[1])
 	expectUsed(t, a, 2048)
 	l.Keep(make([]byte, 100)) // an append has outgrown its buffer
-	expectUsed(t, a, 100)
+	expectUsed(t, a, 0)
+	_, _ = l.Alloc(1)
 	l.Release()
 	l.Release()
 	expectUsed(t, a, 0)
@@ -152,7 +166,7 @@ func TestKeepAndFreeTakeBackTheRightBuffers(t *testing.T) {
 
 func TestEverySizeHasAPoolOfItsOwnAndWastesLittle(t *testing.T) {
 	sizes := map[*sync.Pool]int{}
-	for n := 0; n < 2*largestShelved; n += 1 + n/100 {
+	for n := 0; n < 2*largestKept; n += 1 + n/100 {
 		size := roundUp(n)
 		if size < n || size > max(smallest, n+n/4) {
 			t.Fatalf("%d bytes get %d", n, size)
@@ -176,7 +190,7 @@ func TestFramesThatGrowWhileHoldingAllFinishWithinTheBound(t *testing.T) {
 				rng := rand.New(rand.NewPCG(uint64(w), 1))
 				mark := bytes.Repeat([]byte{byte(w)}, 64)
 				for range 30 {
-					l := a.Open(t.Context())
+					l := open(t.Context(), a)
 					var bufs [steps][]byte
 					for i := range bufs {
 						buf, _ := l.Alloc(len(mark) + rng.IntN(largest-len(mark)))
@@ -198,4 +212,82 @@ func TestFramesThatGrowWhileHoldingAllFinishWithinTheBound(t *testing.T) {
 		wg.Wait()
 		expectUsed(t, a, 0)
 	})
+}
+
+func TestKeepGivesBackTheTicketOnlyIfTheRestFits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := NewAccount(limit)
+		holder := open(t.Context(), a)
+		huge, _ := holder.Alloc(2 * limit)
+		modest, _ := holder.Alloc(limit / 4)
+		next := charging(open(t.Context(), a), limit)
+		holder.Keep(huge, modest)
+		expectGranted(t, "the next", next, false)
+		holder.Keep(modest)
+		expectGranted(t, "the next", next, true)
+		expectUsed(t, a, limit+limit/4)
+	})
+}
+
+func TestTryAllocNeverWaitsOverdrawsOrJumpsTheQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := NewAccount(limit)
+		l, holder := a.Open(t.Context(), 1, always), open(t.Context(), a)
+		try := func(l *Lease, n int, want bool, when string) {
+			t.Helper()
+			before, _ := a.Usage()
+			buf := l.TryAlloc(n)
+			if (buf != nil) != want || want && (len(buf) > 0 || cap(buf) < n) {
+				t.Fatalf("%s: got %d of %d bytes", when, cap(buf), n)
+			}
+			expectUsed(t, a, before+int64(cap(buf)))
+		}
+		try(l, limit/2, true, "with room")
+		try(l, limit*3/8, false, "with room only in the reserve")
+		expectGranted(t, "the holder", charging(holder, limit), true)
+		try(holder, 1, false, "with the ticket")
+		try(l, 1024, true, "beside the ticket")
+		expectGranted(t, "a waiter", charging(open(t.Context(), a), limit), false)
+		try(l, 1024, false, "behind a waiter")
+		try(open(t.Context(), a), Allowance, true, "within the allowance")
+	})
+}
+
+func TestAnAccountIsCrowdedWhenNearlyFullOrWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := NewAccount(limit)
+		expect := func(want bool, when string) {
+			t.Helper()
+			if synctest.Wait(); a.Crowded() != want {
+				t.Fatalf("crowded %s: %v", when, !want)
+			}
+		}
+		expect(false, "when empty")
+		charging(open(t.Context(), a), 10*limit)
+		expect(false, "by the ticket's holder alone")
+		l := open(t.Context(), a)
+		charging(l, limit*5/8+Allowance)
+		expect(false, "at five eighths")
+		charging(l, 1)
+		expect(true, "past five eighths")
+		l.Release()
+		ctx, cancel := context.WithCancel(t.Context())
+		charging(open(ctx, a), limit)
+		expect(true, "with a waiter")
+		cancel()
+		expect(false, "once that has gone")
+	})
+}
+
+func TestOnlyWhatIsPastTheAllowanceBurdens(t *testing.T) {
+	l := open(t.Context(), NewAccount(limit))
+	if _ = l.Charge(Allowance); l.Burdens() {
+		t.Error("the allowance is a burden")
+	}
+	if _ = l.Charge(1); !l.Burdens() {
+		t.Error("a byte more is none")
+	}
+	if l.Release(); l.Burdens() {
+		t.Error("a released lease is a burden")
+	}
 }

@@ -3,6 +3,7 @@ package budget
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 	"unsafe"
 )
@@ -13,33 +14,69 @@ type Lease struct {
 	account *Account
 	ctx     context.Context // a lease lasts for one frame, and Alloc takes none
 	age     uint64
+	size    int
+	ready   func() bool
 
-	// The rest is guarded by the account's mutex.
-	held    int64
+	// The rest changes only under the account's mutex.
+	held atomic.Int64
+	// credit is what it has been given of the reserve, used or not.
+	credit  int64
 	waited  time.Duration
 	buffers []*[]byte
 }
 
-// Open starts a lease. Its waits end when ctx does.
-func (a *Account) Open(ctx context.Context) *Lease {
-	return &Lease{account: a, ctx: ctx, age: a.opened.Add(1)}
+// Open starts the lease of a frame of size bytes. Its waits end when ctx does.
+// ready, unless nil, reports whether the frame waits for nothing but memory. It is
+// called by the goroutine that waits.
+func (a *Account) Open(ctx context.Context, size int, ready func() bool) *Lease {
+	return &Lease{account: a, ctx: ctx, age: a.opened.Add(1), size: size, ready: ready}
 }
+
+// counted returns what l would have of the limit with n more bytes.
+func (l *Lease) counted(n int64) int64 { return max(l.held.Load()+n-Allowance, l.credit-Allowance, 0) }
 
 // Alloc returns an empty buffer with room for n bytes, waiting for it if need be.
 func (l *Lease) Alloc(n int) ([]byte, error) {
 	size := roundUp(n)
-	if err := l.Charge(size); err != nil {
-		return nil, err
-	}
-	buf := l.account.idle.get(size)
 	l.account.mu.Lock()
 	defer l.account.mu.Unlock()
+	if err := l.account.charge(l, int64(size)); err != nil {
+		return nil, err
+	}
+	return l.buffer(size), nil
+}
+
+// TryAlloc is Alloc for work that can be left undone: it returns nil rather than wait or overdraw.
+func (l *Lease) TryAlloc(n int) []byte {
+	size := roundUp(n)
+	l.account.mu.Lock()
+	defer l.account.mu.Unlock()
+	if !l.account.tryCharge(l, int64(size)) {
+		return nil
+	}
+	return l.buffer(size)
+}
+
+// buffer needs the mutex, and lets go of it to allocate.
+func (l *Lease) buffer(size int) []byte {
+	a := l.account
+	buf := a.take(size)
+	if a.trim(); buf == nil {
+		a.mu.Unlock()
+		buf = new(make([]byte, size))
+		a.mu.Lock()
+	}
 	l.buffers = append(l.buffers, buf)
-	return (*buf)[:0], nil
+	return (*buf)[:0]
 }
 
 // Charge accounts for n bytes that the garbage collector manages.
-func (l *Lease) Charge(n int) error { return l.account.charge(l, int64(n)) }
+func (l *Lease) Charge(n int) error {
+	l.account.mu.Lock()
+	defer l.account.mu.Unlock()
+	defer l.account.trim()
+	return l.account.charge(l, int64(n))
+}
 
 // Free takes back a buffer from Alloc, or any slice that begins where it does.
 func (l *Lease) Free(buf []byte) {
@@ -47,80 +84,51 @@ func (l *Lease) Free(buf []byte) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for i, b := range slices.Backward(l.buffers) { // mostly it is a recent one
-		if sameStart(*b, buf) {
+		if address(*b) == address(buf) {
 			l.buffers = slices.Delete(l.buffers, i, i+1)
-			a.add(l, -int64(cap(*b)))
-			a.idle.put(b)
+			a.set(l, l.held.Load()-int64(cap(*b)), l.credit)
+			a.put(b)
 			a.dispatch()
+			a.trim()
 			return
 		}
 	}
 }
 
-// Keep takes back everything but the buffer that buf begins.
-func (l *Lease) Keep(buf []byte) {
-	l.account.mu.Lock()
-	defer l.account.mu.Unlock()
-	l.retain(func(b []byte) bool { return sameStart(b, buf) })
-	l.settle(cap(buf))
-}
-
-// KeepAround takes back everything but the buffers in which pieces lie, and
-// returns what those come to.
-func (l *Lease) KeepAround(pieces [][]byte) (held int) {
-	starts := make([]uintptr, len(pieces))
-	for i, piece := range pieces {
-		starts[i] = address(piece)
+// Keep takes back everything but the buffers in which pieces lie, and returns
+// what those come to. The ticket goes back too, if they can do without it.
+func (l *Lease) Keep(pieces ...[]byte) (held int) {
+	starts := make([]uintptr, 0, 8)
+	for _, piece := range pieces {
+		starts = append(starts, address(piece))
 	}
 	slices.Sort(starts)
 
-	l.account.mu.Lock()
-	defer l.account.mu.Unlock()
-	held = l.retain(func(b []byte) bool {
-		i, _ := slices.BinarySearch(starts, address(b))
-		return i < len(starts) && starts[i]-address(b) < uintptr(cap(b))
-	})
-	l.settle(held)
-	return held
-}
-
-// retain pools the buffers that are not wanted, and returns the size of the others.
-func (l *Lease) retain(wanted func([]byte) bool) (size int) {
+	a := l.account
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	l.buffers = slices.DeleteFunc(l.buffers, func(b *[]byte) bool {
-		if wanted(*b) {
-			size += cap(*b)
+		if i, _ := slices.BinarySearch(starts, address(*b)); i < len(starts) && starts[i]-address(*b) < uintptr(cap(*b)) {
+			held += cap(*b)
 			return false
 		}
-		l.account.idle.put(b)
+		a.put(b)
 		return true
 	})
-	return size
-}
-
-// settle makes n bytes all that l is charged for.
-func (l *Lease) settle(n int) {
-	a := l.account
-	a.add(l, int64(n)-l.held)
-	if l.held == 0 && a.ticket == l {
+	a.set(l, int64(held), min(l.credit, int64(held)))
+	if a.ticket == l && (l.counted(0) == 0 || a.counted <= a.limit-a.reserve) {
 		a.ticket = nil
 	}
 	a.dispatch()
+	a.trim()
+	return held
 }
 
-// Release takes back everything, the ticket too. It may be called again, and
-// on a nil lease.
-func (l *Lease) Release() {
-	if l != nil {
-		l.Keep(nil)
-	}
-}
+// Release takes back everything.
+func (l *Lease) Release() { l.Keep() }
 
-// Overdrawn reports whether l has the ticket, which others may be waiting for.
-func (l *Lease) Overdrawn() bool {
-	l.account.mu.Lock()
-	defer l.account.mu.Unlock()
-	return l.account.ticket == l
-}
+// Burdens reports whether l has any of the limit, which others may be waiting for.
+func (l *Lease) Burdens() bool { return l.held.Load() > Allowance }
 
 // Waited returns how long l has waited for memory.
 func (l *Lease) Waited() time.Duration {
@@ -128,8 +136,6 @@ func (l *Lease) Waited() time.Duration {
 	defer l.account.mu.Unlock()
 	return l.waited
 }
-
-func sameStart(a, b []byte) bool { return unsafe.SliceData(a) == unsafe.SliceData(b) }
 
 // address is only for comparing. Pooled buffers are on the heap, where nothing moves.
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }

@@ -94,10 +94,14 @@ func TestListOffsetsOnABrokerWithoutATimeIndex(t *testing.T) {
 	}
 }
 
-func TestOnlyClientsThatDoNotWaitThemselvesAreMadeTo(t *testing.T) {
-	for version, want := range map[int16]time.Duration{0: time.Second, 5: time.Second, 6: 0} {
-		if got := Throttle(&kmsg.ProduceResponse{Version: version, ThrottleMillis: 1000}, 7); got != want {
-			t.Errorf("v%d must wait for %v, want %v", version, got, want)
+func TestAThrottleIsReportedUnlessItWouldBeWaitedOutTwice(t *testing.T) {
+	for _, c := range []struct {
+		client, upstream int16
+		want             time.Duration
+	}{{0, 7, time.Second}, {5, 7, time.Second}, {6, 7, time.Second}, {5, 2, time.Second}, {6, 2, 0}} {
+		resp := &kmsg.ProduceResponse{Version: c.client, ThrottleMillis: 1000}
+		if got := Throttle(resp, c.upstream); got != c.want || int64(resp.ThrottleMillis) != c.want.Milliseconds() {
+			t.Errorf("%+v: got %v, and the client is told %d ms", c, got, resp.ThrottleMillis)
 		}
 	}
 }

@@ -29,12 +29,9 @@ func Translate(req kmsg.Request, version int16) func(kmsg.Response) {
 	}
 }
 
-// Throttle sees to it that exactly one side waits out the throttle of a
-// translated reply, which now has the client's version and came in another. It
-// returns for how long the client must be made to wait, by reading no more from it.
-//
-// Before KIP-219 a broker held the reply, and reported the time as spent. Now it
-// answers at once and leaves the waiting to the client.
+// Throttle returns that of a reply, which now has the client's version and came in
+// another. It takes it out if a broker from before KIP-219 has waited it out
+// already, and the client would do so again.
 func Throttle(resp kmsg.Response, upstream int16) time.Duration {
 	throttled, ok := resp.(interface {
 		kmsg.ThrottleResponse
@@ -43,14 +40,9 @@ func Throttle(resp kmsg.Response, upstream int16) time.Duration {
 	if !ok {
 		return 0
 	}
-	millis, _ := throttled.Throttle()
-	brokerWaited := upstream < resp.GetVersion() && upstream < table[kmsg.Key(resp.Key())].selfThrottling
-	clientWaits := resp.GetVersion() >= table[kmsg.Key(resp.Key())].selfThrottling
-	switch {
-	case brokerWaited && clientWaits:
+	if clientsWait := table[kmsg.Key(resp.Key())].selfThrottling; upstream < clientsWait && resp.GetVersion() >= clientsWait {
 		throttled.SetThrottle(0)
-	case !brokerWaited && !clientWaits:
-		return time.Duration(max(millis, 0)) * time.Millisecond
 	}
-	return 0
+	millis, _ := throttled.Throttle()
+	return time.Duration(max(millis, 0)) * time.Millisecond
 }

@@ -248,10 +248,12 @@ func TestSummaryOfMemory(t *testing.T) {
 	const connections = 1024 * footprint.ConnectionBytes >> 20
 	_, got, _ := strings.Cut(mustParse(t, minimal+"limits: {max_connections: 1024}").Summary(), "  memory")
 	expectEqual(t, got, fmt.Sprintf(`    limit 256.0MiB; give the container %d.0MiB
-            512.0MiB of that is for frames and batches up to 16.0MiB
-            %d.0MiB is for 1024 connections of %[2]dKiB
-            larger frames and batches can add 984.0MiB, for a worst-case peak of %d.0MiB
-`, 512+connections, connections, 512+connections+984))
+            512.0MiB of that is for limits.memory, with its garbage
+            %d.0MiB is for limits.max_connections, 1024 of %[2]dKiB
+            if clients use frames or batches over 16.0MiB, add up to 984.0MiB, or lower limits.max_frame_bytes and limits.max_decompressed_bytes
+`, 512+connections, connections))
+	expectEqual(t, strings.Contains(mustParse(t, minimal+"limits: {memory: 4GiB}").Summary(), "add up to"), false)
+	expectEqual(t, strings.Contains(mustParse(t, minimal+"limits: {memory: 16MiB}").Summary(), " 84.0MiB of that"), true)
 }
 
 func FuzzParse(f *testing.F) {

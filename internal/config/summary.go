@@ -47,11 +47,14 @@ func (c *Config) Summary() string {
 		line("translate", "always; every broker is treated as Kafka 4")
 	}
 	limits := c.Proxy.Limits
+	covered := footprint.LargestFrame(limits.Memory)
 	line("memory", fmt.Sprintf("limit %s; give the container %s", mebibytes(limits.Memory), mebibytes(footprint.Promised(limits.Memory, limits.MaxConnections))))
-	line("", fmt.Sprintf("%s of that is for frames and batches up to %s", mebibytes(footprint.Promised(limits.Memory, 0)), mebibytes(footprint.LargestFrame(limits.Memory))))
-	line("", fmt.Sprintf("%s is for %d connections of %dKiB", mebibytes(footprint.Connections(limits.MaxConnections)), limits.MaxConnections, footprint.ConnectionBytes>>10))
-	line("", fmt.Sprintf("larger frames and batches can add %s, for a worst-case peak of %s",
-		mebibytes(footprint.Overdraft(limits.MaxFrameBytes, limits.MaxDecompressedBytes)), mebibytes(limits.PeakMemory())))
+	line("", mebibytes(footprint.Promised(limits.Memory, 0))+" of that is for limits.memory, with its garbage")
+	line("", fmt.Sprintf("%s is for limits.max_connections, %d of %dKiB", mebibytes(footprint.Connections(limits.MaxConnections)), limits.MaxConnections, footprint.ConnectionBytes>>10))
+	if int64(max(limits.MaxFrameBytes, limits.MaxDecompressedBytes)) > covered {
+		line("", fmt.Sprintf("if clients use frames or batches over %s, add up to %s, or lower limits.max_frame_bytes and limits.max_decompressed_bytes",
+			mebibytes(covered), mebibytes(footprint.Overdraft(limits.MaxFrameBytes, limits.MaxDecompressedBytes))))
+	}
 	return b.String()
 }
 

@@ -29,7 +29,8 @@ const (
 	sampleBytes, maxSampleBytes = 32 << 10, 2 << 20
 	maxRawBytes                 = 4 << 20
 	shortestPause               = 20 * time.Millisecond
-	taken                       = math.MaxInt64
+	// longestClaim keeps a client that stalls inside a sample from ending all sampling.
+	longestClaim = 10 * time.Second
 )
 
 // candidates are each codec at its default level, and zstd at its fastest too.
@@ -53,12 +54,12 @@ type Estimator struct {
 	clock          cpuclock.Sampler
 	epoch          time.Time
 	samples        chan sample
-	produce, fetch lane
+	produce, fetch sampler
 }
 
-// lane is the state of one direction.
-type lane struct {
-	// due is the time since epoch for the next sample, or taken.
+// sampler is the state of one direction.
+type sampler struct {
+	// due is the time since epoch for the next sample.
 	due atomic.Int64
 	// largest is about the largest offer of late.
 	largest atomic.Int64
@@ -66,9 +67,9 @@ type lane struct {
 
 // picks decides about an offer by chance, so that samples stand for the bytes
 // that pass and not for the frames: of a large one, a sample holds only the start.
-func (l *lane) picks(size int) bool {
-	weight, largest := int64(max(size, sampleBytes)), l.largest.Load()
-	l.largest.Store(max(weight, largest-largest/512)) // a lost update does no harm
+func (s *sampler) picks(size int) bool {
+	weight, largest := int64(max(size, sampleBytes)), s.largest.Load()
+	s.largest.Store(max(weight, largest-largest/512)) // a lost update does no harm
 	return weight >= largest || rand.Int64N(largest) < weight
 }
 
@@ -85,7 +86,7 @@ func New(m *metrics.Metrics, log *slog.Logger) *Estimator {
 	}
 }
 
-func (e *Estimator) lane(dir metrics.Direction) *lane {
+func (e *Estimator) sampler(dir metrics.Direction) *sampler {
 	if dir == metrics.Produce {
 		return &e.produce
 	}
@@ -94,14 +95,31 @@ func (e *Estimator) lane(dir metrics.Direction) *lane {
 
 // Offer copies the start of a records field if a sample is due. It never blocks.
 func (e *Estimator) Offer(dir metrics.Direction, records []byte) {
-	l := e.lane(dir)
-	due := l.due.Load()
-	if !l.picks(len(records)) || int64(time.Since(e.epoch)) < due {
+	if first, err := record.Next(records); err == nil && len(first) <= maxSampleBytes && e.Claim(dir, len(records)) {
+		e.Submit(dir, bytes.Clone(record.Prefix(records, sampleBytes)))
+	}
+}
+
+// Claim is Offer for a field of size bytes that is still arriving. If it returns
+// true, the caller copies batches for as long as they fit, and calls Submit.
+func (e *Estimator) Claim(dir metrics.Direction, size int) bool {
+	s, now := e.sampler(dir), time.Since(e.epoch)
+	due := s.due.Load()
+	return s.picks(size) && int64(now) >= due && s.due.CompareAndSwap(due, int64(now+longestClaim))
+}
+
+// Fits reports whether a sample that has n bytes takes a batch of size more.
+func Fits(n, size int) bool { return n+size <= sampleBytes || n == 0 && size <= maxSampleBytes }
+
+// Submit takes over the batches that were claimed, which may be none.
+func (e *Estimator) Submit(dir metrics.Direction, batches []byte) {
+	if len(batches) == 0 {
+		e.sampler(dir).due.Store(0)
 		return
 	}
-	records = record.Prefix(records, sampleBytes)
-	if len(records) > 0 && len(records) <= maxSampleBytes && l.due.CompareAndSwap(due, taken) {
-		e.samples <- sample{dir, bytes.Clone(records)} // there is room for one of each direction
+	select {
+	case e.samples <- sample{dir, batches}:
+	default: // its claim ran out
 	}
 }
 
@@ -112,7 +130,7 @@ func (e *Estimator) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case s := <-e.samples:
-			e.lane(s.dir).due.Store(int64(pauseAfter(e.measure(ctx, s)) + time.Since(e.epoch)))
+			e.sampler(s.dir).due.Store(int64(pauseAfter(e.measure(ctx, s)) + time.Since(e.epoch)))
 		}
 	}
 }
@@ -124,7 +142,7 @@ func pauseAfter(cost time.Duration) time.Duration {
 // measure counts what each codec makes of a sample, and returns its own cost.
 func (e *Estimator) measure(ctx context.Context, s sample) (cost time.Duration) {
 	timer := e.clock.Start(math.MaxInt)
-	lease := e.memory.Open(ctx)
+	lease := e.memory.Open(ctx, 0, nil)
 	defer func() {
 		lease.Release()
 		cost += timer.Stop()

@@ -48,7 +48,7 @@ func TestASampleThatCannotBeReadCountsForNoCodec(t *testing.T) {
 
 func TestSamplesStandForBytesAndNotForFrames(t *testing.T) {
 	const small, large = 1000, 1 << 20
-	var l lane
+	var l sampler
 	var sampled [2]int
 	for range 2000 {
 		for range 100 {

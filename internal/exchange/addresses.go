@@ -1,22 +1,62 @@
 package exchange
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
 
-// editAddresses is the Edit for replies that carry addresses but no records.
-func (x *exchange) editAddresses(frame Frame) (Frame, error) {
+	"kproxy/internal/relay"
+	"kproxy/internal/sock"
+	"kproxy/internal/wire"
+)
+
+// Router maps a broker's address to the one that clients must use.
+type Router interface {
+	// Advertise fails for a broker that cannot be given an address.
+	Advertise(node int32, host string, port int32) (string, int32, error)
+	// Unroutable reports whether that is how things stand for a broker.
+	Unroutable(node int32) bool
+	// Listed is told of all the brokers that the cluster has now.
+	Listed(brokers []kmsg.MetadataResponseBroker)
+}
+
+// metadataReply replaces the addresses, which come first, and streams the topics
+// of a large reply unread. They need a change only if a broker has no address.
+func (x *exchange) metadataReply(f *relay.Frame) error {
+	if f.Size <= sock.WindowBytes {
+		return x.addressReply(f)
+	}
+	var brokers []kmsg.MetadataResponseBroker
+	routed := true
+	head, n := wire.EditMetadataHead(f.Head(), f.Size, x.version, func(node int32, host string, port int32) (string, int32) {
+		ownHost, ownPort, err := x.shared.Router.Advertise(node, host, port)
+		brokers, routed = append(brokers, kmsg.MetadataResponseBroker{NodeID: node}), routed && err == nil
+		return ownHost, ownPort
+	})
+	if head == nil || !routed {
+		return x.addressReply(f)
+	}
+	x.shared.Router.Listed(brokers)
+	return f.PassAfter(head, n)
+}
+
+// addressReply is for the replies that carry addresses but no records.
+func (x *exchange) addressReply(f *relay.Frame) error {
 	resp := x.header.Key.Response()
-	reply, err := decodeReply(frame, resp, x.header.Version)
+	in, err := holdReply(f, resp, x.version)
 	if err != nil {
-		return frame, err
+		return err
 	}
 	if metadata, ok := resp.(*kmsg.MetadataResponse); ok {
-		x.topics.see(metadata)
+		x.shared.topics.see(metadata)
 	}
 	changed, err := x.reroute(resp)
-	if err != nil || !changed {
-		return frame, err
+	switch {
+	case err != nil:
+		return err
+	case changed:
+		return x.replyWith(in, resp)
+	default:
+		return f.Pass(nil)
 	}
-	return x.encodeReply(reply, 0, resp)
 }
 
 // reroute replaces every broker address in resp, so that no client goes round
@@ -28,7 +68,7 @@ func (x *exchange) reroute(resp kmsg.Response) (changed bool, _ error) {
 		if node < 0 || *port < 0 || *host == "" {
 			return // an error entry names no broker
 		}
-		ownHost, ownPort, err := x.Router.Advertise(node, *host, *port)
+		ownHost, ownPort, err := x.shared.Router.Advertise(node, *host, *port)
 		if err != nil {
 			hidden, cause = append(hidden, node), err
 		}
@@ -37,11 +77,11 @@ func (x *exchange) reroute(resp kmsg.Response) (changed bool, _ error) {
 	})
 	switch r := resp.(type) {
 	case *kmsg.MetadataResponse:
-		if x.Router.Listed(r.Brokers); len(hidden) > 0 && len(hidden) == len(r.Brokers) {
+		if x.shared.Router.Listed(r.Brokers); len(hidden) > 0 && len(hidden) == len(r.Brokers) {
 			return false, cause // nothing works, and a client would not say so of an empty list
 		}
 	case *kmsg.FetchResponse:
-		changed = x.dropUnroutableReplicas(r) || changed
+		changed = x.client.dropUnroutableReplicas(r) || changed
 	}
 	if len(hidden) > 0 {
 		hidden.hide(resp)

@@ -5,49 +5,49 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/compat"
+	"kproxy/internal/relay"
 	"kproxy/internal/wire"
 )
 
-func (x *exchange) apiVersions() error {
+func (x *exchange) apiVersions(f *relay.Frame) error {
 	if newest, _ := compat.Newest(kmsg.ApiVersions); x.header.Version < 0 || x.header.Version > newest {
 		return x.refuseAPIVersions(newest)
 	}
 	req := kmsg.NewPtrApiVersionsRequest()
-	in, err := x.read(req)
-	if err != nil {
+	if _, err := x.holdRequest(f, req); err != nil {
 		return err
 	}
 	if req.ClientSoftwareName != "" { // a second try, in an older version, has none
-		x.client.Software, x.client.SoftwareVersion = req.ClientSoftwareName, req.ClientSoftwareVersion
-		x.who = x.client
+		x.who.Software, x.who.SoftwareVersion = req.ClientSoftwareName, req.ClientSoftwareVersion
+		x.client.who = x.who
 	}
-	return x.counted().Send(in.Frame, x.editAPIVersions)
+	return x.forward(f, nil, x.apiVersionsReply)
 }
 
-func (x *exchange) editAPIVersions(frame Frame) (Frame, error) {
+func (x *exchange) apiVersionsReply(f *relay.Frame) error {
 	// A refusal has the layout of v0, whatever was asked. Its error code comes first.
-	if body := frame.Bytes[wire.ReplyHeadLen:]; len(body) >= 2 && body[0]|body[1] != 0 {
-		return frame, nil
+	if body := f.Head()[wire.ReplyHeadLen:]; len(body) >= 2 && body[0]|body[1] != 0 {
+		return f.Pass(nil)
 	}
 	resp := kmsg.NewPtrApiVersionsResponse()
-	reply, err := decodeReply(frame, resp, x.header.Version)
+	in, err := holdReply(f, resp, x.version)
 	if err != nil {
-		return frame, err
+		return err
 	}
 	versions := compat.VersionsOf(resp)
-	x.told.Store(versions)
+	x.client.told.Store(&versions)
 	versions.Advertise(resp)
-	return x.encodeReply(reply, 0, resp)
+	return x.replyWith(in, resp)
 }
 
 // refuseAPIVersions answers as a broker does a version that is too new for it,
 // and the client asks again in one that kproxy can read.
 func (x *exchange) refuseAPIVersions(newest int16) error {
-	if served, ok := x.relay.BrokerVersions()[kmsg.ApiVersions]; ok {
+	if served, ok := x.versions[kmsg.ApiVersions]; ok {
 		newest = min(newest, served.Max)
 	}
 	resp := kmsg.NewPtrApiVersionsResponse()
 	resp.ErrorCode = kerr.UnsupportedVersion.Code
 	resp.ApiKeys = []kmsg.ApiVersionsResponseApiKey{{ApiKey: kmsg.ApiVersions.Int16(), MaxVersion: newest}}
-	return x.answer(resp, 0)
+	return x.answer(resp)
 }

@@ -19,8 +19,8 @@ import (
 // will ask again at once, and meet the same batch.
 const errorPause = 500 * time.Millisecond
 
-// slot is a partition with records in a Fetch or ShareFetch reply.
-type slot struct {
+// fetchedPartition is one with records in a Fetch or ShareFetch reply.
+type fetchedPartition struct {
 	topicKey
 	partition int32
 	// records and errorCode point into the reply. Once delivered, records is the
@@ -34,123 +34,145 @@ type slot struct {
 	result rewrite.Result
 }
 
-// addSlot adds s to slots, if it has records.
-func addSlot(slots []slot, s slot) []slot {
-	if len(*s.records) == 0 {
-		*s.records = []byte{} // several clients cannot read a null here
-		return slots
+// hasRecords also makes a null field empty, since several clients cannot read a null.
+func hasRecords(field *[]byte) bool {
+	if len(*field) == 0 {
+		*field = []byte{}
 	}
-	return append(slots, s)
-}
-
-// fail gives a partition that has nothing to deliver an error that resets no offset.
-func (d *delivery) fail(s *slot) {
-	d.failed, *s.errorCode, *s.records = true, kerr.UnknownServerError.Code, []byte{}
+	return len(*field) > 0
 }
 
 // delivery is the records of a reply, rewritten.
 type delivery struct {
-	slots   []slot
-	growth  int
-	bytes   int
-	changed bool
-	failed  bool
-}
-
-// pause returns how long to hold the reply back.
-func (d *delivery) pause() time.Duration {
-	if d.failed && d.bytes == 0 {
-		return errorPause
-	}
-	return 0
-}
-
-// holes returns the records fields, or nil if each is whole in the reply already.
-func (d *delivery) holes() []wire.Hole {
-	if !slices.ContainsFunc(d.slots, func(s slot) bool { return len(s.result.Pieces) > 1 }) {
-		return nil
-	}
-	holes := make([]wire.Hole, 0, len(d.slots))
-	for _, s := range d.slots {
-		if len(*s.records) > 0 {
-			holes = append(holes, wire.Hole{Field: s.records, Pieces: s.result.Pieces})
-		}
-	}
-	return holes
+	x     *exchange
+	in    held
+	parts []fetchedPartition
+	// Of the fetched bytes, those that were taken have become bytes.
+	fetched, taken, bytes int
+	growth                int
+	changed, failed       bool
+	// heldUp is how long the reply has waited, for memory and for the client.
+	heldUp time.Duration
 }
 
 type rewriteFunc func(rewrite.Memory, []rewrite.Partition, int) (rewrite.Output, error)
 
 // deliver rewrites the records of a reply in place, and counts them.
-func (x *exchange) deliver(reply received, slots []slot, maxBytes int, run rewriteFunc) (delivery, error) {
-	d := delivery{slots: x.rotate(slots)}
-	if len(d.slots) == 0 {
+func (x *exchange) deliver(in held, parts []fetchedPartition, maxBytes int, run rewriteFunc) (*delivery, error) {
+	d := &delivery{x: x, in: in, parts: x.client.rotate(parts)}
+	if len(parts) == 0 {
 		return d, nil
 	}
-	j := job{dir: metrics.Fetch, parts: make([]rewrite.Partition, 0, len(d.slots))}
-	for i := range d.slots {
-		s := &d.slots[i]
-		s.input.Records = *s.records
-		x.add(&j, s.topicKey, s.input)
+	if err := charge(in.frame, len(parts)*costPerEntry); err != nil {
+		return nil, err
 	}
-	out, err := run(reply.Lease, j.parts, min(maxBytes, x.maxRecordBytes()))
+	j := job{dir: metrics.Fetch, parts: make([]rewrite.Partition, 0, len(parts))}
+	for i := range d.parts {
+		p := &d.parts[i]
+		p.input.Records = *p.records
+		x.add(&j, p.topicKey, p.input)
+	}
+	out, err := run(in.frame.Memory(), j.parts, min(maxBytes, x.shared.maxRecordBytes()))
 	if err != nil {
-		return d, err
+		return nil, err
 	}
-	x.learn(&j, &out)
+	x.observe(&j, &out)
 	x.countDelivered(metrics.Fetch, &out.Tally)
 
 	for i, res := range out.Results {
-		s := &d.slots[i]
-		d.growth += wire.Len(res.Pieces) - len(*s.records)
-		d.bytes += res.Out
+		p := &d.parts[i]
+		d.fetched, d.taken, d.bytes = d.fetched+len(*p.records), d.taken+res.In, d.bytes+res.Out
+		d.growth += wire.Len(res.Pieces) - len(*p.records)
 		d.changed = d.changed || res.Changed
-		if s.result, *s.records = res, []byte{}; len(res.Pieces) > 0 {
-			*s.records = res.Pieces[0]
+		if p.result, *p.records = res, []byte{}; len(res.Pieces) > 0 {
+			*p.records = res.Pieces[0]
 		}
 		if res.Err != nil {
-			x.report(metrics.Fetch, s.topicKey, s.partition, res.Err)
+			x.report(metrics.Fetch, p.topicKey, p.partition, res.Err)
 		}
 		if res.Err != nil && res.Out == 0 {
-			d.fail(s)
+			d.fail(p)
 		} else if res.In > 0 {
-			x.Metrics.AddTopicBytes(metrics.Fetch, s.name, true, res.Out, res.In)
+			x.shared.Metrics.AddTopicBytes(metrics.Fetch, p.name, true, res.Out, res.In)
 		}
 	}
 	return d, nil
 }
 
-// finish returns the frame for a reply whose records have been dealt with.
-func (x *exchange) finish(reply received, resp kmsg.Response, d *delivery, start time.Time) (Frame, error) {
-	reply.Delay = d.pause()
-	frame := reply.Frame
-	rerouted, err := x.reroute(resp)
-	if err == nil && (rerouted || d.changed || x.translated) {
-		if holes := d.holes(); holes != nil {
-			frame, err = x.spliceReply(reply, resp, holes)
-		} else {
-			frame, err = x.encodeReply(reply, d.growth, resp)
-		}
-	}
-	if len(d.slots) > 0 {
-		x.Metrics.ObserveRewrite(metrics.Fetch, time.Since(start))
-	}
-	return frame, err
+// fail gives a partition that has nothing to deliver an error that resets no offset.
+func (d *delivery) fail(p *fetchedPartition) {
+	d.failed, *p.errorCode, *p.records = true, kerr.UnknownServerError.Code, []byte{}
 }
 
-// rotate returns the slots, beginning with another one each time: the broker
+// reply gives the client resp, whose records have been dealt with.
+func (d *delivery) reply(resp kmsg.Response) error {
+	x, f := d.x, d.in.frame
+	rerouted, err := x.reroute(resp)
+	pieces := [][]byte{d.in.bytes}
+	if err == nil && (rerouted || d.changed || x.translated()) {
+		pieces, err = d.encode(resp)
+	}
+	if err != nil {
+		return err
+	}
+	if len(d.parts) > 0 {
+		x.shared.Metrics.ObserveRewrite(metrics.Fetch, time.Since(f.Arrived()))
+	}
+	if d.failed && d.bytes == 0 {
+		pieces = [][]byte{slices.Concat(pieces...)} // with no records it is small, and can wait outside the budget
+		f.Memory().Keep()
+		if err := x.client.conn.Sleep(errorPause); err != nil {
+			return err
+		}
+	}
+	start := time.Now()
+	err = f.Replace(pieces...)
+	d.heldUp = f.Memory().Waited() + time.Since(start)
+	return err
+}
+
+// encode leaves records where they lie if they are in large pieces, and if that does
+// not keep much more memory than the reply's own size until the client has read it.
+func (d *delivery) encode(resp kmsg.Response) ([][]byte, error) {
+	const worthAWrite = 16 << 10 // which is what each piece takes with TLS
+	if !slices.ContainsFunc(d.parts, func(p fetchedPartition) bool { return len(p.result.Pieces) > 1 }) {
+		reply, err := d.x.encodeReply(d.in, d.growth, resp)
+		return [][]byte{reply}, err
+	}
+	holes := make([]wire.Hole, 0, len(d.parts))
+	for _, p := range d.parts {
+		if len(*p.records) > 0 {
+			holes = append(holes, wire.Hole{Field: p.records, Pieces: p.result.Pieces})
+		}
+	}
+	pieces, err := wire.SpliceReply(d.x.header.CorrelationID, d.in.tags, resp, holes)
+	if err != nil {
+		return nil, err
+	}
+	size := wire.Len(pieces)
+	if size/len(pieces) >= worthAWrite && d.in.frame.Memory().Keep(pieces...) <= size+size/2 {
+		return pieces, nil
+	}
+	reply, err := d.in.buffer(size - len(d.in.bytes))
+	for i := 0; i < len(pieces) && err == nil; i++ {
+		reply = append(reply, pieces[i]...)
+	}
+	return [][]byte{reply}, err
+}
+
+// rotate returns the partitions, beginning with another one each time: the broker
 // believes that it served them all, so if a reply is trimmed only kproxy can
 // keep the turns fair. They are sorted first, since clients and brokers rotate
 // too, and two rotations can cancel out.
-func (x *exchange) rotate(slots []slot) []slot {
-	if len(slots) < 2 {
-		return slots
+func (c *Client) rotate(parts []fetchedPartition) []fetchedPartition {
+	if len(parts) < 2 {
+		return parts
 	}
-	slices.SortFunc(slots, func(a, b slot) int {
+	slices.SortFunc(parts, func(a, b fetchedPartition) int {
 		return cmp.Or(strings.Compare(a.name, b.name), bytes.Compare(a.id[:], b.id[:]), cmp.Compare(a.partition, b.partition))
 	})
-	x.turn++
-	return rotated(slots, x.turn)
+	c.replyTurn++
+	return rotated(parts, c.replyTurn)
 }
 
 // rotated returns a copy of s that begins with the element whose turn it is.
@@ -158,7 +180,3 @@ func rotated[T any](s []T, turn uint) []T {
 	first := turn % uint(max(len(s), 1))
 	return slices.Concat(s[first:], s[:first])
 }
-
-// maxRecordBytes is what the records of a frame may come to, with room left
-// for the fields around them.
-func (sh *Shared) maxRecordBytes() int { return sh.MaxFrameBytes - sh.MaxFrameBytes/8 }

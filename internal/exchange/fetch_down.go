@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/compat"
+	"kproxy/internal/relay"
 	"kproxy/internal/wire"
 )
 
@@ -26,24 +27,24 @@ type topicPartition struct {
 	partition int32
 }
 
-// asked is one partition of a request.
-type asked struct {
+// requestedPartition is one of a request.
+type requestedPartition struct {
 	topic string
 	kmsg.FetchRequestTopicPartition
 	// hardLimit, if not zero, goes upstream in place of PartitionMaxBytes.
 	hardLimit int32
 }
 
-func (a *asked) key() topicPartition { return topicPartition{a.topic, a.Partition} }
+func (a *requestedPartition) key() topicPartition { return topicPartition{a.topic, a.Partition} }
 
-// askedSet is a request's partitions in order, each once.
-type askedSet struct {
-	list  []asked
+// requestedSet is a request's partitions in order, each once.
+type requestedSet struct {
+	list  []requestedPartition
 	index map[topicPartition]int
 }
 
-// of returns what was asked of a slot, or nil if the broker has volunteered it.
-func (set askedSet) of(s *slot) *asked {
+// of returns what was asked of a partition, or nil if the broker has volunteered it.
+func (set requestedSet) of(s *fetchedPartition) *requestedPartition {
 	if i, ok := set.index[topicPartition{s.name, s.partition}]; ok {
 		return &set.list[i]
 	}
@@ -53,53 +54,45 @@ func (set askedSet) of(s *slot) *asked {
 // fetchDown serves a fetch whose reply may be in format v0 or v1. Those move a
 // consumer on only by delivering a message, so where there is none to deliver,
 // as at transaction markers, kproxy reads ahead on the consumer's behalf.
-func (f *fetching) fetchDown() error {
-	if f.incremental() {
-		// It does not name every offset. This makes the client start over.
-		resp := kmsg.NewPtrFetchResponse()
-		resp.Version, resp.ErrorCode = f.req.Version, kerr.FetchSessionIDNotFound.Code
-		return f.answer(resp, 0)
+func (fx *fetchExchange) fetchDown() error {
+	if fx.incremental() {
+		return fx.x.endSession() // it does not name every offset
 	}
 	named := 0
-	for _, t := range f.req.Topics {
+	for _, t := range fx.req.Topics {
 		named += max(len(t.Partitions), 1)
 	}
 	if named > maxPartitionsDown {
 		return fmt.Errorf("%w: a Fetch for format v0 or v1 names %d partitions, where the limit is %d", wire.ErrMalformed, named, maxPartitionsDown)
 	}
-	parts := flatten(f.req)
-	f.shareHardLimits(parts.list)
-	f.jumps.expire()
-	defer f.jumps.renew(parts.list)
-	deadline := time.Now().Add(time.Duration(f.req.MaxWaitMillis) * time.Millisecond)
-	for {
-		if answered, err := f.attempt(parts, deadline); answered || err != nil {
+	parts := flatten(fx.req)
+	fx.shareHardLimits(parts.list)
+	if fx.x.client.consumer.skipped == nil {
+		fx.x.client.consumer.skipped = skippedOffsets{}
+	}
+	fx.skipped().expire()
+	defer fx.skipped().renew(parts.list)
+	deadline := time.Now().Add(time.Duration(fx.req.MaxWaitMillis) * time.Millisecond)
+	for answered := false; !answered; {
+		err := fx.x.ask(fx.upstreamRequest(parts.list, deadline), func(f *relay.Frame) (err error) {
+			answered, err = fx.convert(f, parts, time.Since(deadline) < readAheadGrace)
+			return err
+		})
+		if err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
-// attempt makes one round trip, and answers the client unless another is needed.
-func (f *fetching) attempt(parts askedSet, deadline time.Time) (answered bool, _ error) {
-	resp := kmsg.NewPtrFetchResponse()
-	reply, err := f.do(f.upstreamRequest(parts.list, deadline), resp)
-	if err != nil {
-		return false, err
-	}
-	defer reply.Lease.Release() // on a panic too, or the overdraft ticket would be lost for good
-	frame, final, err := f.convert(reply, resp, parts, time.Since(deadline) < readAheadGrace)
-	if err != nil || !final {
-		return false, err
-	}
-	return true, f.counted().Answer(frame)
-}
+func (fx *fetchExchange) skipped() skippedOffsets { return fx.x.client.consumer.skipped }
 
-func flatten(req *kmsg.FetchRequest) askedSet {
-	var parts []asked
+func flatten(req *kmsg.FetchRequest) requestedSet {
+	var parts []requestedPartition
 	index := map[topicPartition]int{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			a := asked{topic: t.Topic, FetchRequestTopicPartition: p}
+			a := requestedPartition{topic: t.Topic, FetchRequestTopicPartition: p}
 			if i, repeated := index[a.key()]; repeated {
 				parts[i] = a // as on a broker, the last one counts
 			} else {
@@ -108,83 +101,91 @@ func flatten(req *kmsg.FetchRequest) askedSet {
 			}
 		}
 	}
-	return askedSet{parts, index}
+	return requestedSet{parts, index}
 }
 
-func (f *fetching) upstreamRequest(parts []asked, deadline time.Time) *kmsg.FetchRequest {
+func (fx *fetchExchange) upstreamRequest(parts []requestedPartition, deadline time.Time) *kmsg.FetchRequest {
 	req := kmsg.NewPtrFetchRequest()
-	req.Version, req.ReplicaID, req.Rack = f.version, f.req.ReplicaID, f.req.Rack
-	req.MinBytes, req.MaxBytes = f.req.MinBytes, f.upstreamMaxBytes()
+	req.Version, req.ReplicaID, req.Rack = fx.x.version, fx.req.ReplicaID, fx.req.Rack
+	req.MinBytes, req.MaxBytes = fx.req.MinBytes, fx.upstreamMaxBytes()
 	req.MaxWaitMillis = int32(max(time.Until(deadline).Round(time.Millisecond).Milliseconds(), 0))
-	req.SessionID, req.SessionEpoch = f.req.SessionID, -1 // closes the client's session, if any
+	req.SessionID, req.SessionEpoch = fx.req.SessionID, -1 // closes the client's session, if any
 
-	// Only the first partition with data may pass its limit. Clients from before
-	// that rule do not take turns, so a large batch further down would starve.
-	if f.req.Version < compat.FetchMaxBytes && f.version >= compat.FetchMaxBytes && len(parts) > 0 {
-		f.requestTurn++
-		parts = rotated(parts, f.requestTurn)
+	if req.MaxBytes < fx.req.MaxBytes {
+		req.MinBytes = min(req.MinBytes, req.MaxBytes)
 	}
 	for _, a := range parts {
 		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != a.topic {
 			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: a.topic})
 		}
-		a.FetchOffset, a.PartitionMaxBytes = f.jumps.position(&a), cmp.Or(a.hardLimit, a.PartitionMaxBytes)
+		if fx.req.Version < compat.FetchMaxBytes && fx.x.version >= compat.FetchMaxBytes {
+			if lowered := int32(fx.size.before(int(a.PartitionMaxBytes))); lowered < a.PartitionMaxBytes {
+				// A broker counts a partition towards the minimum only up to its limit.
+				a.PartitionMaxBytes, req.MinBytes = lowered, min(req.MinBytes, lowered/2)
+			}
+		}
+		a.FetchOffset, a.PartitionMaxBytes = fx.skipped().position(&a), cmp.Or(a.hardLimit, a.PartitionMaxBytes)
 		t := &req.Topics[len(req.Topics)-1]
 		t.Partitions = append(t.Partitions, a.FetchRequestTopicPartition)
+	}
+	// Only the first partition with data may pass its limit. Clients that do not
+	// expect that take no turns, so the rest would starve.
+	if (fx.req.Version < compat.FetchMaxBytes || req.MaxBytes < fx.req.MaxBytes) && fx.x.version >= compat.FetchMaxBytes {
+		shuffle(req.Topics)
 	}
 	return req
 }
 
-// convert turns one upstream reply into the client's. It is not final if there
-// is nothing to deliver yet, and another round trip may change that.
-func (f *fetching) convert(reply received, resp *kmsg.FetchResponse, parts askedSet, mayRetry bool) (_ Frame, final bool, _ error) {
-	start := arrived(reply.Frame)
-	if refusesZstd(resp) && f.allowZstd() {
-		f.brokerRefusedZstd, f.translated = true, true
-		return Frame{}, false, nil
+// convert answers the client with what comes of one upstream reply, unless there
+// is nothing to deliver yet and another round trip may change that.
+func (fx *fetchExchange) convert(f *relay.Frame, parts requestedSet, mayRetry bool) (answered bool, _ error) {
+	x, resp := fx.x, kmsg.NewPtrFetchResponse()
+	in, err := holdReply(f, resp, x.version)
+	if err != nil {
+		return false, err
 	}
-	moved, failed := f.arrange(resp, parts.list)
+	if refusesZstd(resp) && fx.allowZstd() {
+		x.client.consumer.brokerRefusedZstd = true
+		return false, nil
+	}
+	moved, failed := fx.arrange(resp, parts.list)
 
-	slots := f.slots(resp, !f.mayDowngrade())
-	if f.raiseHardLimits(slots, parts) {
-		return Frame{}, false, nil
+	fetched := fx.partitions(resp, !fx.mayDowngrade())
+	if fx.raiseHardLimits(fetched, parts) {
+		return false, nil
 	}
-	for i := range slots {
-		s := &slots[i]
-		if a := parts.of(s); a != nil {
-			s.input.Offset = f.jumps.position(a)
-			if f.req.Version < compat.FetchMaxBytes {
-				s.input.MaxBytes = max(int(a.PartitionMaxBytes), 1)
-				s.input.MaxBatchBytes = s.input.MaxBytes
+	for i := range fetched {
+		p := &fetched[i]
+		if a := parts.of(p); a != nil {
+			p.input.Offset = fx.skipped().position(a)
+			if fx.req.Version < compat.FetchMaxBytes {
+				p.input.MaxBytes = max(int(a.PartitionMaxBytes), 1)
+				p.input.MaxBatchBytes = p.input.MaxBytes
 			}
 		}
 	}
-	d, err := f.deliver(reply, slots, f.maxBytes(), f.Rewriter.Fetch)
+	d, err := x.deliver(in, fetched, fx.size.deliver, x.shared.Rewriter.Fetch)
 	if err != nil {
-		return Frame{}, false, err
+		return false, err
 	}
-	for _, s := range d.slots {
-		a := parts.of(&s)
-		if a != nil && s.result.Resume > s.input.Offset {
-			f.jumps.record(a, s.result.Resume)
+	for _, p := range d.parts {
+		a := parts.of(&p)
+		if a != nil && p.result.Resume > p.input.Offset {
+			fx.skipped().record(a, p.result.Resume)
 			moved = true
 		}
-		if s.result.In == 0 && (f.translated || f.cutByProxy(a, *s.records)) {
-			*s.records = []byte{} // a lone fragment would tell the client that its limit is too small
+		if p.result.In == 0 && (x.translated() || fx.cutByProxy(a, *p.records)) {
+			*p.records = []byte{} // a lone fragment would tell the client that its limit is too small
 		}
 	}
 	if moved && mayRetry && d.bytes == 0 && !d.failed && !failed && resp.ThrottleMillis == 0 {
-		return Frame{}, false, nil
+		return false, nil
 	}
 
-	d.changed = true
-	resp.SessionID = 0
-	compat.FitFetch(resp, f.req.Version)
-	if f.translated {
-		reply.Throttle = compat.Throttle(resp, f.version)
-	}
-	frame, err := f.finish(reply, resp, &d, start)
-	return frame, true, err
+	d.changed, resp.SessionID = true, 0
+	compat.FitFetch(resp, fx.req.Version)
+	x.count()
+	return true, fx.finish(d, resp)
 }
 
 func refusesZstd(resp *kmsg.FetchResponse) bool {
@@ -198,8 +199,8 @@ func refusesZstd(resp *kmsg.FetchResponse) bool {
 // arrange gives resp one entry for each partition, in the client's order: a
 // throttled broker lists none, which old clients take for a fault. It reports
 // whether a position has moved, and whether the client has an error to hear.
-func (f *fetching) arrange(resp *kmsg.FetchResponse, parts []asked) (moved, failed bool) {
-	if resp.ErrorCode != 0 && f.req.Version >= compat.FetchSessions {
+func (fx *fetchExchange) arrange(resp *kmsg.FetchResponse, parts []requestedPartition) (moved, failed bool) {
+	if resp.ErrorCode != 0 && fx.req.Version >= compat.FetchSessions {
 		return false, true
 	}
 	answered := map[topicPartition]*kmsg.FetchResponseTopicPartition{}
@@ -217,7 +218,7 @@ func (f *fetching) arrange(resp *kmsg.FetchResponse, parts []asked) (moved, fail
 		}
 		// After an error the log may be another one. If only kproxy's offset is out
 		// of range, the client must not reset its own.
-		if p.ErrorCode != 0 && f.jumps.forget(&a) && p.ErrorCode == kerr.OffsetOutOfRange.Code {
+		if p.ErrorCode != 0 && fx.skipped().forget(&a) && p.ErrorCode == kerr.OffsetOutOfRange.Code {
 			p.ErrorCode, moved = 0, true
 		}
 		failed = failed || p.ErrorCode != 0

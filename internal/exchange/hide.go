@@ -129,13 +129,21 @@ func (s nodeSet) hideInHints(resp kmsg.Response) {
 	}
 }
 
-// dropUnroutableReplicas takes back a leader's advice to read from a follower
-// that has no address, and reports whether there was any.
-func (s *Session) dropUnroutableReplicas(r *kmsg.FetchResponse) (dropped bool) {
+// dropsReplica reports whether a leader's advice to read from a follower must be
+// taken back, because that has no address.
+func (c *Client) dropsReplica(node int32) bool {
+	if node < 0 || !c.shared.Router.Unroutable(node) {
+		return false
+	}
+	c.unroutableReplica.Store(new(node))
+	return true
+}
+
+// dropUnroutableReplicas reports whether there was any such advice.
+func (c *Client) dropUnroutableReplicas(r *kmsg.FetchResponse) (dropped bool) {
 	for _, t := range r.Topics {
 		for i := range t.Partitions {
-			if p := &t.Partitions[i]; p.PreferredReadReplica >= 0 && s.Router.Unroutable(p.PreferredReadReplica) {
-				s.unroutableReplica.Store(new(p.PreferredReadReplica))
+			if p := &t.Partitions[i]; c.dropsReplica(p.PreferredReadReplica) {
 				p.PreferredReadReplica, dropped = noNode, true
 			}
 		}
@@ -143,13 +151,9 @@ func (s *Session) dropUnroutableReplicas(r *kmsg.FetchResponse) (dropped bool) {
 	return dropped
 }
 
-// dropRack keeps the leader from repeating that advice, which it sends in place
-// of records. It reports whether it changed the request.
-func (s *Session) dropRack(req *kmsg.FetchRequest) bool {
-	replica := s.unroutableReplica.Load()
-	if replica == nil || req.Rack == "" || !s.Router.Unroutable(*replica) {
-		return false
-	}
-	req.Rack = ""
-	return true
+// dropsRack reports whether a fetch must go without its rack, or the leader would
+// repeat that advice, which it sends in place of records.
+func (c *Client) dropsRack() bool {
+	replica := c.unroutableReplica.Load()
+	return replica != nil && c.shared.Router.Unroutable(*replica)
 }

@@ -1,158 +1,132 @@
 package exchange
 
 import (
+	"bytes"
 	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"kproxy/internal/relay"
+	"kproxy/internal/sock"
 	"kproxy/internal/wire"
 )
 
-// Decoded messages take far more memory than their bytes.
+// Decoded messages take far more memory than their bytes. Frames that fit a window
+// are not charged for that, so that they never wait.
 const (
-	costPerByte         = 32
-	costPerProduceEntry = 768
-	// Smaller frames are not charged for this, so that they never wait.
-	chargedFrom = 16 << 10
+	costPerRequestByte = 32
+	costPerReplyByte   = 8
+	// costPerEntry is for frames with records, by their topics and partitions.
+	costPerEntry = 768
 )
 
-// received is a frame that has been decoded. The message aliases it.
-type received struct {
-	Frame
-	tags wire.Tags
+// held is a frame that has been read whole and decoded. The message aliases it.
+type held struct {
+	frame *relay.Frame
+	bytes []byte
+	tags  wire.Tags
 }
 
-// read decodes the current request into req. The caller releases the frame.
-func (x *exchange) read(req kmsg.Request) (received, error) {
-	if err := x.mayRead(); err != nil {
-		return received{}, err
+func charge(f *relay.Frame, cost int) error {
+	if f.Size <= sock.WindowBytes {
+		return nil
 	}
-	frame, err := x.relay.Read()
+	return f.Memory().Charge(cost)
+}
+
+// holdRequest decodes f into req.
+func (x *exchange) holdRequest(f *relay.Frame, req kmsg.Request) (held, error) {
+	if x.header.Size > maxDecodedWithoutRecords {
+		return held{}, x.tooLarge(maxDecodedWithoutRecords, "without records")
+	}
+	return x.holdRequestAt(f.Size*costPerRequestByte, f, req)
+}
+
+func (x *exchange) holdRequestAt(cost int, f *relay.Frame, req kmsg.Request) (held, error) {
+	frame, err := f.Hold()
+	if err == nil {
+		err = charge(f, cost)
+	}
 	if err != nil {
-		return received{}, err
+		return held{}, err
 	}
 	req.SetVersion(x.header.Version)
-	tags, err := decodeRequest(frame, req)
-	if err != nil {
-		frame.Lease.Release()
-		return received{}, fmt.Errorf("%s v%d request: %w", x.header.Key.Name(), x.header.Version, err)
+	tags, body, err := wire.SplitRequest(frame, req.IsFlexible())
+	if err == nil && req.ReadFrom(body) != nil {
+		err = wire.ErrCutShort
 	}
-	return received{frame, tags}, nil
+	return held{f, frame, tags}, x.badRequest(err)
 }
 
-func decodeRequest(frame Frame, req kmsg.Request) (wire.Tags, error) {
-	tags, body, err := wire.SplitRequest(frame.Bytes, req.IsFlexible())
-	if err != nil {
-		return nil, err
+// badRequest names the request in err, which may be nil.
+func (x *exchange) badRequest(err error) error {
+	if err == nil {
+		return nil
 	}
-	cost, err := decodingCost(req, body)
-	if err == nil && len(frame.Bytes) >= chargedFrom {
-		err = frame.Lease.Charge(cost)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := req.ReadFrom(body); err != nil {
-		return nil, fmt.Errorf("%w: its fields do not fit its size", wire.ErrMalformed)
-	}
-	return tags, nil
+	return fmt.Errorf("%s v%d request: %w", x.header.Key.Name(), x.header.Version, err)
 }
 
-func decodingCost(req kmsg.Request, body []byte) (int, error) {
-	if kmsg.Key(req.Key()) != kmsg.Produce {
-		return len(body) * costPerByte, nil
+// holdReply decodes f into resp.
+func holdReply(f *relay.Frame, resp kmsg.Response, version int16) (held, error) {
+	frame, err := f.Hold()
+	if key := kmsg.Key(resp.Key()); err == nil && key != kmsg.Fetch && key != kmsg.ShareFetch { // those are mostly records
+		err = charge(f, f.Size*costPerReplyByte)
 	}
-	outline, err := wire.WalkProduce(body, req.GetVersion(), nil)
-	if outline.Entries > maxProduceEntries {
-		return 0, fmt.Errorf("%w: %d topics and partitions, where the limit is %d", wire.ErrMalformed, outline.Entries, maxProduceEntries)
+	if err != nil {
+		return held{}, err
 	}
-	return outline.Entries * costPerProduceEntry, err
-}
-
-func decodeReply(frame Frame, resp kmsg.Response, version int16) (received, error) {
 	resp.SetVersion(version)
-	tags, err := wire.DecodeReply(frame.Bytes, resp)
+	tags, err := wire.DecodeReply(frame, resp)
 	if err != nil {
-		return received{}, fmt.Errorf("%w: %w", ErrBadReply, err)
+		return held{}, fmt.Errorf("%w: %w", ErrBadReply, err)
 	}
-	return received{frame, tags}, nil
+	return held{f, frame, tags}, nil
 }
 
-// encodeRequest builds a frame under the lease of from, which then holds nothing
-// else. The frame will be about growth bytes longer than from's.
-func (x *exchange) encodeRequest(from received, growth int, req kmsg.Request) (Frame, error) {
-	return from.replace(growth, func(dst []byte) ([]byte, error) { return wire.AppendRequest(dst, x.header, from.tags, req) })
+// decodeInto is the Handler for a reply that is to outlast its frame.
+func decodeInto(resp kmsg.Response, version int16) relay.Handler {
+	return func(f *relay.Frame) error {
+		frame, err := f.Hold()
+		if err != nil {
+			return err
+		}
+		resp.SetVersion(version)
+		if _, err := wire.DecodeReply(bytes.Clone(frame), resp); err != nil {
+			return fmt.Errorf("%w: %w", ErrBadReply, err)
+		}
+		return nil
+	}
+}
+
+// buffer returns room for a frame that is about growth bytes longer than h's.
+func (h held) buffer(growth int) ([]byte, error) {
+	const headroom = 512 // for longer addresses, and fields that the new version adds
+	return h.frame.Memory().Alloc(max(len(h.bytes)+growth, 0) + headroom)
+}
+
+// encodeRequest returns req as the frame that is to take the place of from.
+func (x *exchange) encodeRequest(from held, growth int, req kmsg.Request) ([]byte, error) {
+	buf, err := from.buffer(growth)
+	if err != nil {
+		return nil, err
+	}
+	return wire.AppendRequest(buf, x.header, from.tags, req)
 }
 
 // encodeReply is encodeRequest for replies.
-func (x *exchange) encodeReply(from received, growth int, resp kmsg.Response) (Frame, error) {
-	return from.replace(growth, func(dst []byte) ([]byte, error) {
-		return wire.AppendReply(dst, x.header.CorrelationID, from.tags, resp)
-	})
+func (x *exchange) encodeReply(from held, growth int, resp kmsg.Response) ([]byte, error) {
+	buf, err := from.buffer(growth)
+	if err != nil {
+		return nil, err
+	}
+	return wire.AppendReply(buf, x.header.CorrelationID, from.tags, resp)
 }
 
-// spliceReply is encodeReply for a reply whose records are in pieces. They are
-// written from where they lie if they are large, and if that does not keep much
-// more memory than the reply's own size until the client has read it.
-func (x *exchange) spliceReply(from received, resp kmsg.Response, holes []wire.Hole) (Frame, error) {
-	const worthAWrite = 16 << 10 // which is what each piece takes with TLS
-	pieces, err := wire.SpliceReply(x.header.CorrelationID, from.tags, resp, holes)
-	if err != nil {
-		return from.Frame, err
-	}
-	size := wire.Len(pieces)
-	if size/len(pieces) >= worthAWrite && from.Delay == 0 && from.Lease.KeepAround(pieces) <= size+size/2 {
-		return Frame{Pieces: pieces, Lease: from.Lease, Throttle: from.Throttle}, nil
-	}
-	return from.replace(size-len(from.Bytes), func(dst []byte) ([]byte, error) {
-		for _, piece := range pieces {
-			dst = append(dst, piece...)
-		}
-		return dst, nil
-	})
-}
-
-func (r received) replace(growth int, encode func(dst []byte) ([]byte, error)) (Frame, error) {
-	if r.Lease == nil {
-		var err error
-		r.Bytes, err = encode(nil)
-		return r.Frame, err
-	}
-	const headroom = 512 // for longer addresses, and fields that the new version adds
-	buf, err := r.Lease.Alloc(max(len(r.Bytes)+growth, 0) + headroom)
-	if err != nil {
-		return r.Frame, err
-	}
-	if r.Bytes, err = encode(buf); err == nil {
-		r.Lease.Keep(r.Bytes)
-	}
-	return r.Frame, err
-}
-
-// do is an exclusive round trip with a request of kproxy's own making. The
-// caller releases the reply, which resp aliases.
-func (x *exchange) do(req kmsg.Request, resp kmsg.Response) (received, error) {
-	request, err := x.encodeRequest(received{}, 0, req)
-	if err != nil {
-		return received{}, err
-	}
-	frame, err := x.relay.RoundTrip(kmsg.Key(req.Key()), request)
-	if err != nil {
-		return received{}, err
-	}
-	reply, err := decodeReply(frame, resp, req.GetVersion())
-	if err != nil {
-		frame.Lease.Release()
-	}
-	return reply, err
-}
-
-// answer replies with a message that has no frame of its own.
-func (x *exchange) answer(resp kmsg.Response, throttle time.Duration) error {
-	frame, err := x.encodeReply(received{Frame: Frame{Throttle: throttle}}, 0, resp)
+// replyWith gives the client resp in the place of from.
+func (x *exchange) replyWith(from held, resp kmsg.Response) error {
+	reply, err := x.encodeReply(from, 0, resp)
 	if err != nil {
 		return err
 	}
-	return x.counted().Answer(frame)
+	return from.frame.Replace(reply)
 }

@@ -4,7 +4,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/metrics"
@@ -45,32 +44,32 @@ func StartSeries(m *metrics.Metrics) {
 	}
 }
 
-// counted returns the relay, once the request is in the metrics. So whoever has
-// a reply can already see its request there.
-func (x *exchange) counted() Relay {
-	if x.inMetrics {
-		return x.relay
+// count puts the request into the metrics and /clients, once.
+func (x *exchange) count() {
+	if x.counted {
+		return
 	}
-	x.inMetrics = true
-	x.requestCounter().Inc()
-	x.Clients.Request(x.who, x.header.Key, x.header.Version)
-	return x.relay
-}
-
-func (x *exchange) requestCounter() prometheus.Counter {
+	x.counted = true
 	api, version := APILabel(x.header.Key), unknown
 	if v := x.header.Version; api != unknown && v >= 0 && v <= newestKnown[x.header.Key] {
 		version = strconv.Itoa(int(v))
 	}
-	return x.Metrics.Requests(api, version, x.translated)
+	x.shared.Metrics.Requests(api, version, x.translated()).Inc()
+	x.shared.Clients.Request(x.who, x.header.Key, x.header.Version)
+}
+
+// topicBytes is what a topic's batches came to on each side.
+type topicBytes struct {
+	topicKey
+	client, broker int
 }
 
 func (x *exchange) countWork(dir metrics.Direction, t *rewrite.Tally) {
 	if t.CacheHits+t.CacheMisses > 0 {
-		x.Metrics.AddCacheLookups(t.CacheHits, t.CacheMisses)
+		x.shared.Metrics.AddCacheLookups(t.CacheHits, t.CacheMisses)
 	}
 	for _, w := range t.Work {
-		x.Metrics.AddCodecWork(dir, metrics.CodecWork{
+		x.shared.Metrics.AddCodecWork(dir, metrics.CodecWork{
 			Codec: w.Codec.String(), Op: w.Op.String(), Level: w.Level,
 			RawBytes: w.RawBytes, CompressedBytes: w.CompressedBytes, CPU: w.CPU,
 		})
@@ -87,11 +86,11 @@ func (x *exchange) countDelivered(dir metrics.Direction, t *rewrite.Tally) {
 	x.countBatches(dir, to, t.Out)
 	for _, reason := range rewrite.Reasons() {
 		if n := t.Skipped(reason); n > 0 {
-			x.Metrics.AddSkipped(dir, reason.String(), n)
+			x.shared.Metrics.AddSkipped(dir, reason.String(), n)
 		}
 	}
 	if t.LostHeaders > 0 || t.LostTimestamps > 0 {
-		x.Metrics.AddLosses(dir, t.LostHeaders, t.LostTimestamps)
+		x.shared.Metrics.AddLosses(dir, t.LostHeaders, t.LostTimestamps)
 	}
 }
 
@@ -101,16 +100,13 @@ func (x *exchange) countBatches(dir metrics.Direction, peer metrics.Peer, batche
 		if b.Codec.Valid() {
 			name = b.Codec.String()
 		}
-		x.Metrics.AddBatches(dir, peer, name, b.Format.String(), b.Count, b.Bytes)
-		x.zone.AddBytes(dir, peer, b.Bytes)
+		x.shared.Metrics.AddBatches(dir, peer, name, b.Format.String(), b.Count, b.Bytes)
+		x.client.zone.AddBytes(dir, peer, b.Bytes)
 		if peer == metrics.Client {
-			x.Clients.Batches(x.who, uint8(b.Codec), uint8(b.Format-rewrite.V0))
+			x.shared.Clients.Batches(x.who, uint8(b.Codec), uint8(b.Format-rewrite.V0))
 		}
 	}
 }
-
-// arrived returns when a frame would have been whole had it not waited for memory.
-func arrived(f Frame) time.Time { return time.Now().Add(-f.Lease.Waited()) }
 
 // faultLogPeriod is how often a connection logs the same fault.
 const faultLogPeriod = 10 * time.Second
@@ -130,10 +126,10 @@ type fault struct {
 // report counts and logs a required rewrite that failed.
 func (x *exchange) report(dir metrics.Direction, topic topicKey, partition int32, err *rewrite.Error) {
 	const most = 100
-	x.Metrics.AddRewriteErrors(dir, err.Reason.String(), 1)
-	l := &x.fetchFaults
+	x.shared.Metrics.AddRewriteErrors(dir, err.Reason.String(), 1)
+	l := &x.client.fetchFaults
 	if dir == metrics.Produce {
-		l = &x.produceFaults
+		l = &x.client.produceFaults
 	}
 	if time.Since(l.since) > faultLogPeriod {
 		*l = faultLog{since: time.Now(), logged: map[fault]bool{}}
@@ -144,7 +140,7 @@ func (x *exchange) report(dir metrics.Direction, topic topicKey, partition int32
 		if err.Reason == rewrite.Oversized {
 			cause += "; see limits.max_decompressed_bytes and limits.max_frame_bytes"
 		}
-		x.log.Error("a required rewrite failed", "direction", string(dir), "client_id", x.header.ClientID,
+		x.client.log.Error("a required rewrite failed", "direction", string(dir), "client_id", x.header.ClientID,
 			"topic", topic.String(), "partition", partition, "offset", err.Offset, "cause", cause)
 	}
 }

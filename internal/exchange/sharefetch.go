@@ -1,74 +1,77 @@
 package exchange
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/record"
+	"kproxy/internal/relay"
 	"kproxy/rewrite"
 )
 
-func (x *exchange) shareFetch() error {
+func (x *exchange) shareFetch(f *relay.Frame) error {
 	req := kmsg.NewPtrShareFetchRequest()
-	in, err := x.read(req)
+	if _, err := x.holdRequest(f, req); err != nil {
+		return err
+	}
+	for _, t := range req.Topics {
+		x.nameOf(t.TopicID[:], x.rules.FetchNamesTopics)
+	}
+	if _, err := x.lookUp(); err != nil {
+		return err
+	}
+	x.client.conn.MayWait(time.Duration(req.MaxWaitMillis) * time.Millisecond)
+	maxBytes := int(req.MaxBytes)
+	return x.forward(f, nil, func(f *relay.Frame) error { return x.shareFetchReply(f, maxBytes) })
+}
+
+func (x *exchange) shareFetchReply(f *relay.Frame, maxBytes int) error {
+	resp := kmsg.NewPtrShareFetchResponse()
+	in, err := holdReply(f, resp, x.version)
 	if err != nil {
 		return err
 	}
-	defer in.Lease.Release()
-	if x.rules.FetchNamesTopics() || x.Metrics.HasRoomForTopics() {
-		if err := resolve(x, in, req.Topics, func(t kmsg.ShareFetchRequestTopic) topicID { return t.TopicID }); err != nil {
-			return err
-		}
-	}
-	maxBytes := int(req.MaxBytes)
-	return x.counted().Send(in.Frame, func(frame Frame) (Frame, error) { return x.editShareFetch(frame, maxBytes) })
-}
-
-func (x *exchange) editShareFetch(frame Frame, maxBytes int) (Frame, error) {
-	start := arrived(frame)
-	resp := kmsg.NewPtrShareFetchResponse()
-	reply, err := decodeReply(frame, resp, x.header.Version)
-	if err != nil {
-		return frame, err
-	}
-	var slots []slot
+	var parts []fetchedPartition
 	for _, t := range resp.Topics {
-		topic := topicKey{x.topics.name("", t.TopicID), t.TopicID}
+		topic := topicKey{x.shared.topics.name("", t.TopicID), t.TopicID}
 		rule := x.rules.Fetch(topic.name)
 		policy := rewrite.Policy{Target: rule.Target, Peer: rewrite.Peer{Accept: rule.Accept}, NoDowngrade: true}
 		input := rewrite.Partition{Policy: policy, MaxBatchBytes: max(maxBytes, 1), KeepLeading: true}
 		for i := range t.Partitions {
-			p := &t.Partitions[i]
-			slots = addSlot(slots, slot{
-				topicKey: topic, partition: p.Partition, records: &p.Records, errorCode: &p.ErrorCode, acquired: &p.AcquiredRecords, input: input,
-			})
-		}
-	}
-	d, err := x.deliver(reply, slots, maxBytes, x.Rewriter.ShareFetch)
-	if err != nil {
-		return frame, err
-	}
-	for i := range d.slots {
-		if s := &d.slots[i]; s.result.Err != nil {
-			if clipAcquired(s); len(*s.acquired) == 0 {
-				d.fail(s)
+			if p := &t.Partitions[i]; hasRecords(&p.Records) {
+				parts = append(parts, fetchedPartition{
+					topicKey: topic, partition: p.Partition, records: &p.Records, errorCode: &p.ErrorCode, acquired: &p.AcquiredRecords, input: input,
+				})
 			}
 		}
 	}
-	return x.finish(reply, resp, &d, start)
+	d, err := x.deliver(in, parts, maxBytes, x.shared.Rewriter.ShareFetch)
+	if err != nil {
+		return err
+	}
+	for i := range d.parts {
+		if p := &d.parts[i]; p.result.Err != nil {
+			if clipAcquired(p); len(*p.acquired) == 0 {
+				d.fail(p)
+			}
+		}
+	}
+	return d.reply(resp)
 }
 
 // clipAcquired ends the acquired ranges with the last batch that is delivered. An
 // acquired offset without a record would be acknowledged as a gap, and lost.
-func clipAcquired(s *slot) {
+func clipAcquired(p *fetchedPartition) {
 	last := int64(-1)
-	for b := range record.All(s.input.Records[:s.result.In]) {
+	for b := range record.All(p.input.Records[:p.result.In]) {
 		last = b.LastOffset()
 	}
-	kept := (*s.acquired)[:0]
-	for _, r := range *s.acquired {
+	kept := (*p.acquired)[:0]
+	for _, r := range *p.acquired {
 		if r.LastOffset = min(r.LastOffset, last); r.FirstOffset <= r.LastOffset {
 			kept = append(kept, r)
 		}
 	}
-	*s.acquired = kept
+	*p.acquired = kept
 }

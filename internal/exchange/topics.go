@@ -3,12 +3,15 @@ package exchange
 import (
 	"cmp"
 	"encoding/base64"
-	"errors"
 	"iter"
+	"maps"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/internal/compat"
+	"kproxy/internal/relay"
 )
 
 const (
@@ -18,6 +21,8 @@ const (
 	maxKeptTopics = 200_000
 	// metadataByID is the first Metadata version that finds topics by id.
 	metadataByID = 12
+	// maxLookups bounds the ids of one look-up.
+	maxLookups = 1 << 13
 	// lookupPause is how long an id that did not resolve is left alone.
 	lookupPause = 5 * time.Second
 )
@@ -85,16 +90,16 @@ func (c *topicCache) keep(id topicID, name string) {
 	c.kept[id] = name
 }
 
-// keepIfKnown reports whether an id has a name. That is then kept, since a fetch
-// session will not ask for it again.
-func (c *topicCache) keepIfKnown(id topicID) bool {
+// keepIfKnown returns an id's name, or "". That is then kept, since a fetch session
+// will not ask for it again.
+func (c *topicCache) keepIfKnown(id topicID) string {
 	c.mu.RLock()
 	kept, seen := c.kept[id], c.seen[id]
 	c.mu.RUnlock()
 	if kept == "" && seen != "" {
 		c.keep(id, seen)
 	}
-	return kept != "" || seen != ""
+	return cmp.Or(kept, seen)
 }
 
 // name returns the name of a topic given either way, or "" if it is not known.
@@ -113,41 +118,71 @@ func (c *topicCache) has(key topicKey) bool {
 	return c.exists[key.name] || c.kept[key.id] != ""
 }
 
-// unresolvedIDs are those of a session's last look-up that found no topic.
-type unresolvedIDs struct {
-	ids   map[topicID]bool
-	until time.Time
+// topicOf returns a topic that a walk has come to.
+func (x *exchange) topicOf(topic []byte) topicKey {
+	if x.header.Version < compat.TopicIDs {
+		return topicKey{name: string(topic)}
+	}
+	return topicKey{x.shared.topics.name("", topicID(topic)), topicID(topic)}
 }
 
-// resolve looks up the ids of a request that are not known yet. It asks on the
-// client's own connection, and so with the client's own rights.
-func resolve[T any](x *exchange, in received, topics []T, idOf func(T) topicID) error {
-	req := kmsg.NewPtrMetadataRequest()
-	req.Version = metadataByID
-	due := time.Now().After(x.unresolved.until)
-	missing := map[topicID]bool{}
-	for _, t := range topics {
-		if id := idOf(t); id != (topicID{}) && !missing[id] && !x.topics.keepIfKnown(id) {
-			missing[id], due = true, due || !x.unresolved.ids[id]
-			req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{TopicID: id})
+// lookups are a client's topic ids that have no name yet.
+type lookups struct {
+	// wanted are for the next look-up. failed are those of the last one, until retry.
+	wanted, failed map[topicID]bool
+	retry          time.Time
+}
+
+// nameOf is topicOf for requests. An id's name is only looked for if needed is true,
+// or while the topic could get a label.
+func (x *exchange) nameOf(topic []byte, needed bool) string {
+	if x.header.Key != kmsg.ShareFetch && x.header.Version < compat.TopicIDs {
+		if string(topic) != x.client.lastTopic { // which mostly spares a copy
+			x.client.lastTopic = string(topic)
 		}
+		return x.client.lastTopic
 	}
-	// The overdraft ticket is never held across a round trip.
-	if len(missing) == 0 || !due || in.Lease.Overdrawn() || !x.brokerVersions().Serves(kmsg.Metadata, metadataByID) {
-		return nil
+	id, l := topicID(topic), &x.client.lookups
+	if !needed && !x.shared.Metrics.HasRoomForTopics() {
+		return ""
 	}
-	resp := kmsg.NewPtrMetadataResponse()
-	reply, err := x.do(req, resp)
-	if errors.Is(err, ErrDraining) {
-		return nil // a write with acks=0 must still go out
+	name := x.shared.topics.keepIfKnown(id)
+	if name == "" && id != (topicID{}) && len(l.wanted) < maxLookups && (!l.failed[id] || time.Now().After(l.retry)) {
+		if l.wanted == nil {
+			l.wanted = map[topicID]bool{}
+		}
+		l.wanted[id] = true
 	}
-	if err != nil {
+	return name
+}
+
+// lookUp asks for the names that are wanted, and reports whether it has learnt any.
+// It asks on the client's own connection, and so with the client's own rights.
+func (x *exchange) lookUp() (learnt bool, _ error) {
+	l := &x.client.lookups
+	wanted := l.wanted
+	if l.wanted = nil; len(wanted) == 0 || !x.versions.Serves(kmsg.Metadata, metadataByID) {
+		return false, nil
+	}
+	req := &kmsg.MetadataRequest{Version: metadataByID}
+	for id := range wanted {
+		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{TopicID: id})
+	}
+	err := x.ask(req, func(f *relay.Frame) error {
+		resp := kmsg.NewPtrMetadataResponse()
+		_, err := holdReply(f, resp, req.Version)
+		for id, name := range existing(resp) {
+			if learnt = learnt || wanted[id] && name != ""; name != "" {
+				x.shared.topics.keep(id, name)
+				delete(wanted, id)
+			}
+		}
 		return err
+	})
+	if time.Now().Before(l.retry) && len(l.failed) < maxLookups {
+		maps.Copy(l.failed, wanted)
+	} else {
+		l.failed, l.retry = wanted, time.Now().Add(lookupPause)
 	}
-	reply.Lease.Release()
-	for id, name := range existing(resp) {
-		x.topics.keep(id, name)
-	}
-	x.unresolved = unresolvedIDs{ids: missing, until: time.Now().Add(lookupPause)}
-	return nil
+	return learnt, err
 }

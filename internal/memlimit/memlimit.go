@@ -25,9 +25,6 @@ const (
 	softPercent = 90
 	// uncountedBytes is the part of RSS that Go does not count, mostly the program's own pages.
 	uncountedBytes = 20 << 20
-	// leastBytes is the lowest soft limit that a budget leads to. Under it the
-	// runtime's own needs would leave no room for garbage.
-	leastBytes = 64 << 20
 	// gcPercent is half of Go's. The heap is nearly all buffers, which cost a
 	// collection nothing, so letting it double would buy little.
 	gcPercent = 50
@@ -87,7 +84,7 @@ func (f *follower) follow() {
 }
 
 func (f *follower) footprintLimit() int64 {
-	limit := max(footprint.Promised(f.Budget, 0)-uncountedBytes, leastBytes) + footprint.Connections(f.Connections())
+	limit := footprint.Promised(f.Budget, f.Connections()) - uncountedBytes
 	// Frames larger than the promise covers are held. No collection can get under the limit, and Go would try without end.
 	if f.live() > limit+uncountedBytes {
 		return noLimit

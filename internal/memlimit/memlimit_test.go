@@ -65,7 +65,7 @@ func TestTheSoftLimit(t *testing.T) {
 		"follows a smaller container": {
 			256 * mib, []moment{{container: 1000e6}, {container: 300e6}, {err: busy}, {err: cgroup.ErrNoLimit}}, []int64{idle, 270e6, idle},
 		},
-		"leaves a small budget room": {mib, []moment{{}, {connections: 10}}, []int64{leastBytes, leastBytes + 10*each}},
+		"leaves a small budget room": {mib, []moment{{}, {connections: 10}}, []int64{64 * mib, 64*mib + 10*each}},
 		"gives way to larger frames": {
 			256 * mib, []moment{{live: 512 * mib}, {live: 513 * mib}, {live: 513 * mib, container: 1000e6}, {live: mib}}, []int64{idle, noLimit, 900e6, idle},
 		},

@@ -88,6 +88,13 @@ func (m *Metrics) AddTopicBytes(d Direction, topic string, accepted bool, client
 	m.topicBytes.WithLabelValues(string(d), string(Broker), topic).Add(float64(broker))
 }
 
+// IsSettled reports whether no broker's word can change a topic's label any more.
+func (m *Metrics) IsSettled(topic string) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.topics[topic] || len(m.topics) >= m.maxTopics
+}
+
 // HasRoomForTopics reports whether another topic could get a label value of its own.
 func (m *Metrics) HasRoomForTopics() bool {
 	m.mu.RLock()

@@ -96,6 +96,19 @@ func Next(set []byte) (Batch, error) {
 	return Batch(set[:n:n]), nil
 }
 
+// OutlineLen is how much of a batch shows its size, format and codec.
+const OutlineLen = attributesAt + 2
+
+// Outline is Next for a set of n bytes of which only head, the first OutlineLen,
+// are at hand. Only Magic and Codec may be asked of b. size is 0 if Next would fail.
+func Outline(head []byte, n int) (b Batch, size int) {
+	declared := DeclaredLen(head)
+	if len(head) < OutlineLen || declared > int64(n) || int(head[magicAt]) >= len(minLen) || declared < int64(minLen[head[magicAt]]) {
+		return nil, 0
+	}
+	return head, int(declared)
+}
+
 // Magic returns the format: 0, 1 or 2.
 func (b Batch) Magic() int8 { return int8(b[magicAt]) }
 

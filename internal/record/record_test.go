@@ -89,6 +89,29 @@ func TestNextTellsFragmentsFromGarbage(t *testing.T) {
 	}
 }
 
+func TestOutlineSeesInAHeadWhatNextSeesInTheSet(t *testing.T) {
+	check := func(set []byte) {
+		t.Helper()
+		want, err := record.Next(set)
+		got, size := record.Outline(slices.Clip(set[:min(len(set), record.OutlineLen)]), len(set))
+		if size != len(want) || err == nil && (got.Magic() != want.Magic() || got.Codec() != want.Codec()) {
+			t.Fatalf("%.30x: an outline of %d bytes, where Next has %d and error %v", set, size, len(want), err)
+		}
+	}
+	for _, c := range []codec.Codec{codec.None, codec.Gzip, codec.LZ4} {
+		for _, set := range [][]byte{batchtest.Legacy(0, c, edgeCases), batchtest.Legacy(1, c, edgeCases), batchtest.V2(c, edgeCases)} {
+			for n := range len(set) + 1 {
+				check(set[:n])
+			}
+			for i := range record.OutlineLen << 8 { // each value of each byte
+				damaged := slices.Clone(set)
+				damaged[i>>8] = byte(i)
+				check(damaged)
+			}
+		}
+	}
+}
+
 func TestVerifyCoversEveryByteAfterTheChecksum(t *testing.T) {
 	for from, b := range map[int][]byte{17: batchtest.V2(codec.None, edgeCases), 18: batchtest.Legacy(1, codec.Gzip, edgeCases)} {
 		if err := record.Batch(b).Verify(); err != nil {

@@ -5,6 +5,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strings"
 
 	"kproxy/codec"
 	"kproxy/rewrite"
@@ -81,7 +82,11 @@ func (f *faults) checkTarget(section string, t rewrite.Target) {
 }
 
 func notACodec(c codec.Codec) string {
-	return fmt.Sprintf("%v is not one of none, gzip, snappy, lz4, zstd", c)
+	var names []string
+	for _, known := range codec.All() {
+		names = append(names, known.String())
+	}
+	return fmt.Sprintf("%v is not one of %s", c, strings.Join(names, ", "))
 }
 
 func (f *faults) checkAccept(r *Fetch) {

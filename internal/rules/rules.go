@@ -33,6 +33,9 @@ type Fetch struct {
 	MaxWait  time.Duration
 }
 
+// Changes reports whether the section may rewrite anything.
+func Changes(f Fetch) bool { return f.Target != rewrite.Target{} || f.Accept != nil }
+
 // AutoLevel is the Level of a Target with zstd that stands for codec auto: the
 // strongest level that there is CPU for, or no rewrite at all.
 const AutoLevel = math.MinInt32
@@ -57,11 +60,6 @@ func (l List) Clone() List {
 	return clone
 }
 
-// ForClient returns the rules that can apply to a client.
-func (l List) ForClient(id string) List {
-	return slices.DeleteFunc(slices.Clone(l), func(r Rule) bool { return !matchAny(r.ClientIDs, id) })
-}
-
 // RequiredOnly returns the rules without their optional rewrites.
 func (l List) RequiredOnly() List {
 	var kept List
@@ -78,89 +76,6 @@ func (l List) UsesAuto() bool {
 	return slices.ContainsFunc(l, func(r Rule) bool {
 		return r.Produce != nil && r.Produce.Level == AutoLevel || r.Fetch != nil && r.Fetch.Level == AutoLevel
 	})
-}
-
-// ChangesProduce reports whether any rule may rewrite what is produced.
-func (l List) ChangesProduce() bool {
-	return slices.ContainsFunc(l, func(r Rule) bool { return r.Produce != nil && *r.Produce != rewrite.Target{} })
-}
-
-// ChangesFetch reports whether any rule may rewrite what is fetched.
-func (l List) ChangesFetch() bool {
-	return slices.ContainsFunc(l, func(r Rule) bool {
-		return r.Fetch != nil && (r.Fetch.Target != rewrite.Target{} || r.Fetch.Accept != nil)
-	})
-}
-
-// Gathering returns MinBytes and MaxWait of the first fetch section for all topics.
-func (l List) Gathering() (minBytes int, maxWait time.Duration) {
-	for _, r := range l {
-		if r.Fetch != nil && len(r.Topics) == 0 {
-			return r.Fetch.MinBytes, r.Fetch.MaxWait
-		}
-	}
-	return 0, 0
-}
-
-// ProduceNamesTopics reports whether Produce needs a topic's name to choose.
-func (l List) ProduceNamesTopics() bool {
-	i := slices.IndexFunc(l, func(r Rule) bool { return r.Produce != nil })
-	return i >= 0 && len(l[i].Topics) > 0
-}
-
-// FetchNamesTopics reports whether Fetch needs a topic's name to choose.
-func (l List) FetchNamesTopics() bool {
-	i := slices.IndexFunc(l, func(r Rule) bool { return r.Fetch != nil })
-	return i >= 0 && len(l[i].Topics) > 0
-}
-
-// Produce returns the target for batches written to topic. An empty topic
-// stands for an id whose name is not known.
-func (l List) Produce(topic string) rewrite.Target {
-	if topic == "" && l.ProduceNamesTopics() {
-		return rewrite.Target{}
-	}
-	for _, r := range l {
-		if r.Produce != nil && matchAny(r.Topics, topic) {
-			return *r.Produce
-		}
-	}
-	return rewrite.Target{}
-}
-
-// Fetch returns the section for batches read from topic. An empty topic stands
-// for an id whose name is not known: it gets no optional rewrite, and only the
-// codecs that every rule that might apply accepts.
-func (l List) Fetch(topic string) Fetch {
-	if topic == "" && l.FetchNamesTopics() {
-		return Fetch{Accept: l.acceptedByAll()}
-	}
-	for _, r := range l {
-		if r.Fetch != nil && matchAny(r.Topics, topic) {
-			return *r.Fetch
-		}
-	}
-	return Fetch{}
-}
-
-func (l List) acceptedByAll() []codec.Codec {
-	var common []codec.Codec
-	for _, r := range l {
-		if r.Fetch == nil {
-			continue
-		}
-		switch accept := r.Fetch.Accept; {
-		case accept == nil:
-		case common == nil:
-			common = slices.Clone(accept)
-		default:
-			common = slices.DeleteFunc(common, func(c codec.Codec) bool { return !slices.Contains(accept, c) })
-		}
-		if len(r.Topics) == 0 {
-			break // no later rule can apply
-		}
-	}
-	return common
 }
 
 func matchAny(patterns []string, name string) bool {

@@ -21,8 +21,6 @@ var be = binary.BigEndian
 // Buffered is what this package needs of a bufio.Reader.
 type Buffered interface {
 	Peek(n int) ([]byte, error)
-	Discard(n int) (int, error)
-	Size() int
 }
 
 // PeekLen returns the length of the next frame without consuming any of it.
@@ -31,7 +29,7 @@ func PeekLen(r Buffered, limit int) (int, error) {
 	prefix, err := r.Peek(SizeLen)
 	if err != nil {
 		if len(prefix) > 0 {
-			err = noEOF(err)
+			err = NoEOF(err)
 		}
 		return 0, err
 	}
@@ -68,12 +66,6 @@ func Whole(b []byte) []byte {
 	return b[:SizeLen+be.Uint32(b)]
 }
 
-// Peek returns the start of a frame of n bytes: all of it, or as much as r can hold.
-func Peek(r Buffered, n int) ([]byte, error) {
-	start, err := r.Peek(min(n, r.Size()))
-	return start, noEOF(err)
-}
-
 // Memory supplies buffers.
 type Memory interface {
 	Alloc(n int) ([]byte, error)
@@ -101,30 +93,14 @@ func Read(r io.Reader, n int, mem Memory) ([]byte, error) {
 		}
 		frame = grown
 		if _, err := io.ReadFull(r, frame[have:]); err != nil {
-			return nil, noEOF(err)
+			return nil, NoEOF(err)
 		}
 	}
 	return frame, nil
 }
 
-// Copy passes a frame of n bytes from r to w as it arrives, through r's buffer.
-func Copy(w io.Writer, r Buffered, n int) error {
-	for n > 0 {
-		chunk, err := Peek(r, n)
-		if err != nil {
-			return err
-		}
-		if _, err := w.Write(chunk); err != nil {
-			return err
-		}
-		n -= len(chunk)
-		_, _ = r.Discard(len(chunk)) // buffered bytes always can be
-	}
-	return nil
-}
-
-// noEOF turns an end of input inside a frame into the fault that it is.
-func noEOF(err error) error {
+// NoEOF turns an end of input inside a frame into the fault that it is.
+func NoEOF(err error) error {
 	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}

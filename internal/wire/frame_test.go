@@ -56,30 +56,29 @@ func TestOnlyAnEndBetweenFramesIsClean(t *testing.T) {
 	}
 }
 
-// Reading a frame and copying it must agree, on the bytes and on where it ends.
+// Reading a frame, streaming it and finding it whole must agree, on the bytes and on where it ends.
 func FuzzFrames(f *testing.F) {
 	f.Add(brokertest.Frame([]byte("a frame that is longer than the reader's buffer")))
 	f.Add(append(brokertest.Frame(), 0, 0, 0, 9, 1))
 	f.Add([]byte("GET / HTTP/1.1"))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		const limit = 1 << 20
-		reading, copying := bufio.NewReaderSize(bytes.NewReader(stream), 16), bufio.NewReaderSize(bytes.NewReader(stream), 16)
+		reading, rng := bufio.NewReaderSize(bytes.NewReader(stream), 16), rand.New(rand.NewPCG(1, 1))
 		for {
 			n, err := PeekLen(reading, limit)
 			if err != nil {
 				return
 			}
-			var copied bytes.Buffer
 			frame, readErr := Read(reading, n, new(meter))
-			copyErr := Copy(&copied, copying, n)
+			passed, passErr := inPieces(t, rng, stream, n, func(*Reader) {})
 			if n > len(stream) {
-				if !errors.Is(readErr, io.ErrUnexpectedEOF) || !errors.Is(copyErr, io.ErrUnexpectedEOF) {
-					t.Fatalf("a cut frame gave %v and %v", readErr, copyErr)
+				if !errors.Is(readErr, io.ErrUnexpectedEOF) || !errors.Is(passErr, io.ErrUnexpectedEOF) || Whole(stream) != nil {
+					t.Fatalf("a cut frame gave %v, %v and %x", readErr, passErr, Whole(stream))
 				}
 				return
 			}
-			if n < SizeLen || n > SizeLen+limit || !bytes.Equal(frame, stream[:n]) || !bytes.Equal(copied.Bytes(), frame) {
-				t.Fatalf("a frame of %d: read %x (%v), copied %x (%v)", n, frame, readErr, copied.Bytes(), copyErr)
+			if n < SizeLen || n > SizeLen+limit || !bytes.Equal(frame, stream[:n]) || !bytes.Equal(passed, frame) || !bytes.Equal(Whole(stream), frame) {
+				t.Fatalf("a frame of %d: read %x (%v), passed %x (%v)", n, frame, readErr, passed, passErr)
 			}
 			stream = stream[n:]
 		}

@@ -21,6 +21,8 @@ type Header struct {
 	ClientID      string
 	// Size is what the frame says that it holds. Encoding ignores it.
 	Size int
+	// Headerless marks a SASL token, which has none. Nor has its reply.
+	Headerless bool
 }
 
 // ParseHeader reads the header from the start of a request frame. If start is

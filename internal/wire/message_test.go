@@ -27,7 +27,7 @@ func TestRequestsAreFramedAsKmsgFramesThem(t *testing.T) {
 	everyRequest(func(req kmsg.Request) {
 		want := formatter.AppendRequest(nil, req, 7)
 		h, err := ParseHeader(want, "previous")
-		if err != nil || h != (Header{kmsg.Key(req.Key()), req.GetVersion(), 7, "client", len(want) - SizeLen}) {
+		if err != nil || h != (Header{kmsg.Key(req.Key()), req.GetVersion(), 7, "client", len(want) - SizeLen, false}) {
 			t.Fatalf("%T v%d: header %+v, error %v", req, req.GetVersion(), h, err)
 		}
 		tags, body, err := SplitRequest(want, req.IsFlexible())
