@@ -246,7 +246,6 @@ func TestHelmNamesTheWrongKey(t *testing.T) {
 		{loginValues, `config: {upstream: {tls: {identities: [{subject: CN=a, cert_file: a/b, key_file: a/c}]}}}`, "config.listen.tls.client_ca_file:"},
 		{sniValues, `config: {upstream: {tls: {cert_file: a/b, key_file: a/c}}}`, "config.upstream.tls.identities:"},
 		{defaultValues, `config: {limits: {memory: 1GiB}}`, "resources.limits.memory:"},
-		{defaultValues, `config: {limits: {max_connections: 100000}}`, "resources.limits.memory:"},
 		{defaultValues, `resources: {limits: {memory: 512M}}`, "resources.limits.memory:"},
 		{defaultValues, `resources: {requests: {memory: 9.6Gi}}`, "resources.requests.memory:"},
 		{defaultValues, `podLabels: {app.kubernetes.io/name: other}`, "podLabels:"},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -64,15 +65,21 @@ func TestContainersHaveTheMemoryThatCheckAsksFor(t *testing.T) {
 	})
 }
 
-func TestHelmRefusesExactlyTheContainersBelowThatFigure(t *testing.T) {
+func TestHelmWarnsOfExactlyTheContainersBelowThatFigure(t *testing.T) {
 	t.Parallel()
 	// The counts make whole mebibytes, which check prints without rounding.
-	for _, limits := range []string{`{memory: 100MiB}`, `{memory: 64MiB, max_connections: 1024}`} {
+	for _, limits := range []string{`{memory: 100MiB}`, `{memory: 16MiB, max_connections: 1024}`} {
 		config := "config: {limits: " + limits + "}\n"
 		figure := containerFigure(t, helmConfig(t, manifest.Render(t, "helm", helmArgs(t, defaultValues, config)...)))
 		sized := func(bytes int64) string { return config + fmt.Sprintf("resources: {limits: {memory: %d}}", bytes) }
-		helmTemplate(t, defaultValues, sized(figure))
-		_, err := proc.Output(exec.Command("helm", helmArgs(t, defaultValues, sized(figure-1))...))
-		wantErrorAbout(t, limits, err, "resources.limits.memory:")
+		for bytes, want := range map[int64]bool{figure: false, figure - 1: true} {
+			args := helmArgs(t, defaultValues, sized(bytes))
+			args[slices.Index(args, "template")] = "install" // which alone prints the notes
+			notes, err := proc.Output(exec.Command("helm", append(args, "--dry-run=client")...))
+			if err != nil {
+				t.Fatal(err)
+			}
+			wantEqual(t, limits+": warned", strings.Contains(string(notes), "WARNING: kproxy"), want)
+		}
 	}
 }

@@ -24,7 +24,7 @@ config:
   routing:
     mode: ports # or sni
   rules: []
-  # resources.limits.memory must cover twice the memory, and 128 KiB for each of max_connections (10000).
+  # resources.limits.memory should cover twice the memory, and 128 KiB for each of max_connections (10000).
   limits:
     memory: 256MiB
   # In whole seconds. The pods' grace period follows from the two.

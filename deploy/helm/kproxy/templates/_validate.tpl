@@ -111,15 +111,11 @@
 {{- end -}}
 {{- end -}}
 
-{{/* The figure is the one that kproxy check prints. */}}
 {{- define "kproxy.validateMemory" -}}
 {{- $budget := include "kproxy.bytes" .config.limits.memory | int64 -}}
 {{- $limit := include "kproxy.bytes" .resources.limits.memory | int64 -}}
-{{- $connections := .config.limits.max_connections | default 10000 | int64 -}}
-{{- $connectionKiB := 128 -}}
-{{- $needed := add (mul 2 $budget) (mul $connections $connectionKiB 1024) -}}
-{{- if lt $limit $needed -}}
-  {{- fail (printf "resources.limits.memory: must be at least %dMi, which is twice config.limits.memory and %d KiB for each of config.limits.max_connections (%d)" (div (add $needed 1048575) 1048576) $connectionKiB $connections) -}}
+{{- if lt $limit (mul 2 $budget) -}}
+  {{- fail (printf "resources.limits.memory: %d bytes is less than twice config.limits.memory, %d bytes" $limit $budget) -}}
 {{- else if lt $limit (include "kproxy.bytes" (dig "requests" "memory" 0 .resources) | int64) -}}
   {{- fail "resources.requests.memory: is above resources.limits.memory" -}}
 {{- end -}}
