@@ -79,7 +79,7 @@ func TestHelmWarnsOfExactlyTheContainersBelowThatFigure(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			wantEqual(t, limits+": warned", strings.Contains(string(notes), "WARNING: kproxy"), want)
+			wantEqual(t, limits+": warned", strings.Contains(notes, "WARNING: kproxy"), want)
 		}
 	}
 }
