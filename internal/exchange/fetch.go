@@ -201,7 +201,7 @@ func (x *exchange) heldFetch(f *relay.Frame) error {
 	upstream.Version, upstream.MaxBytes = x.version, fx.upstreamMaxBytes()
 	if upstream.MaxBytes < req.MaxBytes {
 		upstream.MinBytes = min(upstream.MinBytes, upstream.MaxBytes)
-		shuffle(upstream.Topics)
+		shuffle(upstream.Topics, 0)
 	}
 	request := in.bytes
 	if x.translated() || upstream.MaxBytes != asked.MaxBytes || upstream.MinBytes != asked.MinBytes || upstream.Rack != asked.Rack {
@@ -215,10 +215,14 @@ func (x *exchange) heldFetch(f *relay.Frame) error {
 
 // shuffle is for a request whose limit is lowered. A broker fills its reply in the
 // request's order, so a busy partition would keep out those behind it.
-func shuffle(topics []kmsg.FetchRequestTopic) {
-	rand.Shuffle(len(topics), reflect.Swapper(topics))
+// If stay is 1, the first partition keeps its place.
+func shuffle(topics []kmsg.FetchRequestTopic, stay int) {
+	others := topics[min(stay, len(topics)):]
+	rand.Shuffle(len(others), reflect.Swapper(others))
 	for _, t := range topics {
-		rand.Shuffle(len(t.Partitions), reflect.Swapper(t.Partitions))
+		partitions := t.Partitions[min(stay, len(t.Partitions)):]
+		rand.Shuffle(len(partitions), reflect.Swapper(partitions))
+		stay = 0
 	}
 }
 

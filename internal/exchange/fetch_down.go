@@ -114,6 +114,13 @@ func (fx *fetchExchange) upstreamRequest(parts []requestedPartition, deadline ti
 	if req.MaxBytes < fx.req.MaxBytes {
 		req.MinBytes = min(req.MinBytes, req.MaxBytes)
 	}
+	// Only the first partition with data may pass its limit, or is sure of room under a
+	// lowered one. Clients that expect neither do not take turns, so the rest would starve.
+	takesTurns := (fx.req.Version < compat.FetchMaxBytes || req.MaxBytes < fx.req.MaxBytes) && fx.x.version >= compat.FetchMaxBytes
+	if takesTurns {
+		fx.x.client.consumer.turn++
+		parts = rotated(parts, fx.x.client.consumer.turn)
+	}
 	for _, a := range parts {
 		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != a.topic {
 			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: a.topic})
@@ -128,10 +135,8 @@ func (fx *fetchExchange) upstreamRequest(parts []requestedPartition, deadline ti
 		t := &req.Topics[len(req.Topics)-1]
 		t.Partitions = append(t.Partitions, a.FetchRequestTopicPartition)
 	}
-	// Only the first partition with data may pass its limit. Clients that do not
-	// expect that take no turns, so the rest would starve.
-	if (fx.req.Version < compat.FetchMaxBytes || req.MaxBytes < fx.req.MaxBytes) && fx.x.version >= compat.FetchMaxBytes {
-		shuffle(req.Topics)
+	if takesTurns {
+		shuffle(req.Topics, 1)
 	}
 	return req
 }
