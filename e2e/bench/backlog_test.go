@@ -66,12 +66,12 @@ func (b *backlog) share(i, n int) (c cursor) {
 	return c
 }
 
-// hasRoom reports whether another fetch would stay inside the cursor's share.
-func (b *backlog) hasRoom(c cursor) bool {
+// withRoom returns the partitions in which another fetch would stay inside the cursor's share.
+func (b *backlog) withRoom(c cursor) (partitions []int) {
 	for j := range c.at {
-		if c.end[j]-c.at[j] < b.fetchRecords() {
-			return false
+		if c.end[j]-c.at[j] >= b.fetchRecords() {
+			partitions = append(partitions, j)
 		}
 	}
-	return true
+	return partitions
 }

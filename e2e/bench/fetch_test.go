@@ -5,6 +5,7 @@ package bench
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -31,10 +32,12 @@ func (c consumer) format() batch.Format {
 func (c consumer) request(at cursor, id int) []byte {
 	req := kafka.FetchRequest(c.version, c.partitions[0], at.at[0])
 	req.MaxBytes = 50 * mib // as Java's
-	for j, p := range c.partitions[1:] {
-		next := req.Topics[0].Partitions[0]
-		next.Partition, next.FetchOffset = p.Index, at.at[j+1]
-		req.Topics[0].Partitions = append(req.Topics[0].Partitions, next)
+	asked := &req.Topics[0].Partitions
+	next := (*asked)[0]
+	*asked = nil
+	for _, j := range c.withRoom(at) {
+		next.Partition, next.FetchOffset = c.partitions[j].Index, at.at[j]
+		*asked = append(*asked, next)
 	}
 	return formatter.AppendRequest(nil, req, int32(id))
 }
@@ -118,7 +121,8 @@ func (r *run) reading(via route, c consumer, connections int, job func(i int, co
 		verify: func(work) { // of the turn's last reply, since to fetch again would wake kproxy's cache
 			resp := &kmsg.FetchResponse{Version: c.version}
 			r.check(conns[0].decode(resp))
-			r.wantBatch(kafka.Batches(r, resp.Topics[0].Partitions[0]), c.format(), c.codec)
+			fullest := slices.MaxFunc(resp.Topics[0].Partitions, func(a, b kmsg.FetchResponseTopicPartition) int { return len(a.RecordBatches) - len(b.RecordBatches) })
+			r.wantBatch(kafka.Batches(r, fullest), c.format(), c.codec)
 		},
 	}
 }
@@ -133,7 +137,7 @@ func (r *run) rereading(via route, c consumer, connections int) *side {
 			cursors[k] = c.share(k, inFlight)
 		}
 		return c.pump(conn, cursors, func(at *cursor) bool {
-			if !c.hasRoom(*at) {
+			if len(c.withRoom(*at)) < len(c.partitions) {
 				*at = c.share(0, 1)
 			}
 			return time.Now().Before(end)
@@ -149,7 +153,7 @@ func (r *run) readingOnce(via route, c consumer, groups, members int) *side {
 		for k := range cursors {
 			cursors[k] = c.share(i%members*inFlight+k, members*inFlight)
 		}
-		done, err := c.pump(conn, cursors, func(at *cursor) bool { return c.hasRoom(*at) })
+		done, err := c.pump(conn, cursors, func(at *cursor) bool { return len(c.withRoom(*at)) > 0 })
 		done.raw /= float64(groups) // The same batches count once.
 		return done, err
 	})

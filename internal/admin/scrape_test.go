@@ -23,13 +23,13 @@ func BenchmarkScrape(b *testing.B) {
 	m.ZoneOf(netip.IPv6Loopback())
 	for _, d := range []metrics.Direction{metrics.Produce, metrics.Fetch} {
 		for i := range 200 {
-			m.AddTopicBytes(d, fmt.Sprint("payments.transactions.", i), true, 1e9+i, 1e8+i)
+			m.Flow(d, "(other)").AddTopicBytes(fmt.Sprint("payments.transactions.", i), true, 1e9+i, 1e8+i)
 		}
 		for _, codec := range []string{"gzip", "snappy", "lz4", "zstd"} {
 			m.AddCodecWork(d, metrics.CodecWork{Codec: codec, Op: "compress"})
 			m.AddCodecWork(d, metrics.CodecWork{Codec: codec, Op: "decompress"})
-			m.AddBatches(d, metrics.Client, codec, "v2", 1, 1)
-			m.AddBatches(d, metrics.Broker, codec, "v2", 1, 1)
+			m.Flow(d, "(other)").AddBatches(metrics.Client, codec, "v2", 1, 1)
+			m.Flow(d, "(other)").AddBatches(metrics.Broker, codec, "v2", 1, 1)
 			m.AddEstimates(d, []metrics.Estimate{{Codec: codec}})
 		}
 		m.ObserveRewrite(d, time.Millisecond)

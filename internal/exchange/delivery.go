@@ -93,7 +93,7 @@ func (x *exchange) deliver(in held, parts []fetchedPartition, maxBytes int, run 
 		if res.Err != nil && res.Out == 0 {
 			d.fail(p)
 		} else if res.In > 0 {
-			x.shared.Metrics.AddTopicBytes(metrics.Fetch, p.name, true, res.Out, res.In)
+			x.client.fetched.flow.AddTopicBytes(p.name, true, res.Out, res.In)
 		}
 	}
 	return d, nil

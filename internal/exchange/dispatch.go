@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/auto"
@@ -99,7 +100,7 @@ type Client struct {
 	conn   *relay.Conn
 	broker *upstream.Conn
 	log    *slog.Logger
-	zone   *metrics.Zone
+	zone   string
 
 	// These pass from the reply loop to the request loop.
 	// told is the reply to the client's own ApiVersions.
@@ -116,25 +117,28 @@ type Client struct {
 	rules    *rules.Matcher
 	login    login
 	// asKafka4 is the broker's versions for AlwaysTranslate, once they are needed.
-	asKafka4      compat.Versions
-	lookups       lookups
-	lastTopic     string
-	consumer      consumer
-	coordinator   coordinator
-	produceFaults faultLog
-	// producedFields, like fetchedFields, is for newPassthrough.
-	producedFields int
+	asKafka4    compat.Versions
+	lookups     lookups
+	lastTopic   string
+	consumer    consumer
+	coordinator coordinator
+	produced    traffic
+	// requests counts the latest kind of request.
+	requests     prometheus.Counter
+	requestsKind requestKind
+	requestNoted noted[requestKind]
 
 	// These belong to the reply loop.
-	replyTurn     uint
-	fetchFaults   faultLog
-	fetchedFields int
+	replyTurn uint
+	fetched   traffic
 }
 
 // NewClient returns the state of a client on host. The caller closes it.
 func (sh *Shared) NewClient(conn *relay.Conn, broker *upstream.Conn, host netip.Addr, log *slog.Logger) *Client {
+	zone := sh.Metrics.ZoneOf(host)
 	return &Client{
-		shared: sh, conn: conn, broker: broker, log: log, who: clients.Identity{Host: host.String()}, zone: sh.Metrics.ZoneOf(host),
+		shared: sh, conn: conn, broker: broker, log: log, who: clients.Identity{Host: host.String()}, zone: zone,
+		produced: traffic{flow: sh.Metrics.Flow(metrics.Produce, zone)}, fetched: traffic{flow: sh.Metrics.Flow(metrics.Fetch, zone)},
 		// A client that reconnects for each fetch must not always start at one partition.
 		consumer: consumer{turn: rand.Uint()}, replyTurn: rand.Uint(),
 	}

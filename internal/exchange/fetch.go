@@ -44,7 +44,7 @@ func (x *exchange) fetch(f *relay.Frame) error {
 	if x.header.Version < compat.FetchZstd || !x.versions.Serves(kmsg.Fetch, x.header.Version) || x.client.dropsRack() {
 		return x.heldFetch(f)
 	}
-	if x.rules.ChangesFetch && x.rules.FetchNamesTopics { // then every topic has a say
+	if x.rules.ChangesFetchByTopic() { // then every topic has a say
 		if _, err := f.Hold(); err != nil {
 			return err
 		}
@@ -54,7 +54,7 @@ func (x *exchange) fetch(f *relay.Frame) error {
 		return err
 	}
 	c := &x.client.consumer
-	inherits := outline.Incremental && x.rules.ChangesFetch && x.rules.FetchNamesTopics && isConsumer(outline.ReplicaID)
+	inherits := outline.Incremental && x.rules.ChangesFetchByTopic() && isConsumer(outline.ReplicaID)
 	switch {
 	case touched, inherits && c.untouchedUnder == nil:
 		c.untouchedUnder = nil
@@ -84,7 +84,7 @@ func (x *exchange) fetch(f *relay.Frame) error {
 
 // lookAtFetch walks what has arrived of the request, and reports whether a rule touches it.
 func (x *exchange) lookAtFetch(f *relay.Frame) (outline wire.FetchOutline, touched bool, _ error) {
-	byTopic := x.rules.ChangesFetch && x.rules.FetchNamesTopics
+	byTopic := x.rules.ChangesFetchByTopic()
 	for {
 		touched = x.rules.MinBytes > 0 || x.rules.ChangesFetch && !byTopic
 		outline = wire.WalkFetch(new(f.Peek()), x.header.Version, wire.Visitor{Topic: func(topic []byte) {
@@ -118,24 +118,21 @@ func isConsumer(replicaID int32) bool {
 // streamFetchReply counts a reply as it passes. Addresses come last, when the size
 // has long been sent, so only one that fits a window can have them replaced.
 func (x *exchange) streamFetchReply(f *relay.Frame) error {
-	c, start := x.client, time.Now()
+	c := x.client
 	small, hasEndpoints := f.Size <= sock.WindowBytes, false
 	walk := func(r *wire.Reader) error {
-		pass := x.newPassthrough(metrics.Fetch, c.fetchedFields)
-		delay := time.Since(start)
+		pass := x.beginPassthrough(metrics.Fetch)
 		var throttle time.Duration
-		throttle, hasEndpoints = wire.WalkFetchReply(r, x.version, pass.visitor(), wire.FetchReplyEdits{DropReplica: c.dropsReplica, DropEndpoints: !small})
+		throttle, hasEndpoints = wire.WalkFetchReply(r, x.version, pass.visitor, wire.FetchReplyEdits{DropReplica: c.dropsReplica, DropEndpoints: !small})
 		if r.Err() != nil {
 			return r.Err()
 		}
 		if x.throttle(throttle); pass.fields > 0 {
-			c.fetchedFields = pass.fields
-			pass.count()
-			x.shared.Metrics.ObserveRewrite(metrics.Fetch, delay)
+			pass.count(0) // nothing was held back
 		}
 		for _, t := range pass.topics {
 			if t.client > 0 {
-				x.shared.Metrics.AddTopicBytes(metrics.Fetch, t.name, true, t.client, t.broker)
+				c.fetched.flow.AddTopicBytes(t.name, true, t.client, t.broker)
 			}
 		}
 		return nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"kproxy/internal/clients"
 	"kproxy/internal/metrics"
 	"kproxy/rewrite"
 )
@@ -44,18 +45,59 @@ func StartSeries(m *metrics.Metrics) {
 	}
 }
 
+// traffic is what counting a client's batches in one direction keeps between frames.
+type traffic struct {
+	flow        *metrics.Flow
+	noted       noted[rewrite.Batches]
+	faults      faultLog
+	passthrough passthrough
+}
+
+func (c *Client) traffic(dir metrics.Direction) *traffic {
+	if dir == metrics.Produce {
+		return &c.produced
+	}
+	return &c.fetched
+}
+
+// noted spares the registry of clients, which all share, from hearing the same of a busy one.
+type noted[T comparable] struct {
+	who  clients.Identity
+	what T
+	at   time.Time
+}
+
+func (n *noted[T]) isNews(who clients.Identity, what T) bool {
+	if n.who == who && n.what == what && time.Since(n.at) < time.Second {
+		return false
+	}
+	*n = noted[T]{who, what, time.Now()}
+	return true
+}
+
+type requestKind struct {
+	key        kmsg.Key
+	version    int16
+	translated bool
+}
+
 // count puts the request into the metrics and /clients, once.
 func (x *exchange) count() {
 	if x.counted {
 		return
 	}
 	x.counted = true
-	api, version := APILabel(x.header.Key), unknown
-	if v := x.header.Version; api != unknown && v >= 0 && v <= newestKnown[x.header.Key] {
-		version = strconv.Itoa(int(v))
+	c, kind := x.client, requestKind{x.header.Key, x.header.Version, x.translated()}
+	if c.requests == nil || c.requestsKind != kind {
+		api, version := APILabel(kind.key), unknown
+		if api != unknown && kind.version >= 0 && kind.version <= newestKnown[kind.key] {
+			version = strconv.Itoa(int(kind.version))
+		}
+		c.requests, c.requestsKind = x.shared.Metrics.Requests(api, version, kind.translated), kind
 	}
-	x.shared.Metrics.Requests(api, version, x.translated()).Inc()
-	x.shared.Clients.Request(x.who, x.header.Key, x.header.Version)
+	if c.requests.Inc(); c.requestNoted.isNews(x.who, kind) {
+		x.shared.Clients.Request(x.who, kind.key, kind.version)
+	}
 }
 
 // topicBytes is what a topic's batches came to on each side.
@@ -95,14 +137,14 @@ func (x *exchange) countDelivered(dir metrics.Direction, t *rewrite.Tally) {
 }
 
 func (x *exchange) countBatches(dir metrics.Direction, peer metrics.Peer, batches []rewrite.Batches) {
+	t := x.client.traffic(dir)
 	for _, b := range batches {
 		name := unknown
 		if b.Codec.Valid() {
 			name = b.Codec.String()
 		}
-		x.shared.Metrics.AddBatches(dir, peer, name, b.Format.String(), b.Count, b.Bytes)
-		x.client.zone.AddBytes(dir, peer, b.Bytes)
-		if peer == metrics.Client {
+		t.flow.AddBatches(peer, name, b.Format.String(), b.Count, b.Bytes)
+		if peer == metrics.Client && t.noted.isNews(x.who, rewrite.Batches{Format: b.Format, Codec: b.Codec}) {
 			x.shared.Clients.Batches(x.who, uint8(b.Codec), uint8(b.Format-rewrite.V0))
 		}
 	}
@@ -127,10 +169,7 @@ type fault struct {
 func (x *exchange) report(dir metrics.Direction, topic topicKey, partition int32, err *rewrite.Error) {
 	const most = 100
 	x.shared.Metrics.AddRewriteErrors(dir, err.Reason.String(), 1)
-	l := &x.client.fetchFaults
-	if dir == metrics.Produce {
-		l = &x.client.produceFaults
-	}
+	l := &x.client.traffic(dir).faults
 	if time.Since(l.since) > faultLogPeriod {
 		*l = faultLog{since: time.Now(), logged: map[fault]bool{}}
 	}

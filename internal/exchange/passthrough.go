@@ -1,8 +1,11 @@
 package exchange
 
 import (
+	"cmp"
 	"math/rand/v2"
+	"time"
 
+	"kproxy/internal/compat"
 	"kproxy/internal/estimate"
 	"kproxy/internal/metrics"
 	"kproxy/internal/record"
@@ -17,30 +20,43 @@ type passthrough struct {
 	dir metrics.Direction
 
 	// topic is the latest, as the frame has it. listed is true if it ends topics.
-	topic   []byte
+	topic   topicKey
 	listed  bool
 	topics  []topicBytes
 	batches []rewrite.Batches
 	// fields counts those with records, and offered is the one for the estimator.
 	fields, offered int
+	// lastFields is of the latest frame that had any.
+	lastFields int
+	visitor    wire.Visitor
 }
 
-// newPassthrough takes how many fields with records the client's last such frame had.
-func (x *exchange) newPassthrough(dir metrics.Direction, lastFields int) *passthrough {
-	return &passthrough{x: x, dir: dir, offered: rand.IntN(max(lastFields, 1))}
-}
-
-func (p *passthrough) visitor() wire.Visitor {
-	return wire.Visitor{Topic: p.beginTopic, Records: p.records}
+// beginPassthrough reuses the client's, so that a small frame allocates nothing.
+func (x *exchange) beginPassthrough(dir metrics.Direction) *passthrough {
+	const keptTopics = 16
+	p := &x.client.traffic(dir).passthrough
+	if p.x == nil {
+		p.dir, p.visitor = dir, wire.Visitor{Topic: p.beginTopic, Records: p.records}
+	}
+	if cap(p.topics) > keptTopics {
+		p.topics = nil
+	}
+	p.lastFields = cmp.Or(p.fields, p.lastFields, 1)
+	p.x, p.topics, p.batches, p.fields, p.offered = x, p.topics[:0], p.batches[:0], 0, rand.IntN(p.lastFields)
+	return p
 }
 
 func (p *passthrough) beginTopic(topic []byte) {
-	p.topic, p.listed = append(p.topic[:0], topic...), false
+	if p.listed = false; p.x.header.Version >= compat.TopicIDs {
+		p.topic = topicKey{id: topicID(topic)}
+	} else if p.topic.name != string(topic) || p.topic.id != (topicID{}) { // which mostly spares a copy
+		p.topic = topicKey{name: string(topic)}
+	}
 }
 
 func (p *passthrough) records(r *wire.Reader, n int) {
 	if !p.listed {
-		p.topics, p.listed = append(p.topics, topicBytes{topicKey: p.x.topicOf(p.topic)}), true
+		p.topics, p.listed = append(p.topics, topicBytes{topicKey: topicKey{p.x.shared.topics.name(p.topic.name, p.topic.id), p.topic.id}}), true
 	}
 	sum, estimator := &p.topics[len(p.topics)-1], p.x.shared.Estimator
 	claimed := p.fields == p.offered && estimator != nil && estimator.Claim(p.dir, n)
@@ -76,6 +92,8 @@ func (p *passthrough) add(b rewrite.Batches) {
 }
 
 // count is for once the whole frame has been walked. It leaves the topics to the caller.
-func (p *passthrough) count() {
-	p.x.countDelivered(p.dir, &rewrite.Tally{In: p.batches, Out: p.batches})
+func (p *passthrough) count(delay time.Duration) {
+	p.x.countBatches(p.dir, metrics.Client, p.batches)
+	p.x.countBatches(p.dir, metrics.Broker, p.batches)
+	p.x.shared.Metrics.ObserveRewrite(p.dir, delay)
 }

@@ -25,6 +25,8 @@ type produceExchange struct {
 	x *exchange
 	// allowsZstd is true if the version may be raised for zstd.
 	allowsZstd bool
+	// heldFor is the delay of a request that has turned out to need no rewrite.
+	heldFor time.Duration
 	// withheld are the replies for partitions that were not forwarded.
 	withheld []kmsg.ProduceResponseTopic
 	refused  bool
@@ -38,14 +40,14 @@ func (x *exchange) produce(f *relay.Frame) error {
 	if err := x.chooseVersion(); err != nil {
 		return err
 	}
-	p, start := &produceExchange{x: x}, time.Now()
+	p := &produceExchange{x: x}
 	outline, touched, err := p.look(f)
 	if err == nil && (touched || !outline.HasAcks || !outline.HasTopics && x.rules.ChangesProduce) {
 		whole := f.Whole()
 		if _, err = f.Hold(); err == nil && !whole {
 			outline, touched, err = p.look(f)
+			p.heldFor = time.Since(f.Arrived())
 		}
-		start = f.Arrived()
 	}
 	switch {
 	case err != nil:
@@ -53,7 +55,6 @@ func (x *exchange) produce(f *relay.Frame) error {
 	case touched:
 		return p.rewrite(f, outline.Entries)
 	default:
-		x.shared.Metrics.ObserveRewrite(metrics.Produce, time.Since(start))
 		return x.forward(f, p.walk, p.replyFor(outline.Acks))
 	}
 }
@@ -89,14 +90,12 @@ func (p *produceExchange) check(r *wire.Reader, outline wire.ProduceOutline) err
 
 // walk counts a request as it is streamed.
 func (p *produceExchange) walk(r *wire.Reader) error {
-	client := p.x.client
-	pass := p.x.newPassthrough(metrics.Produce, client.producedFields)
-	outline := wire.WalkProduce(r, p.x.header.Version, pass.visitor())
+	pass := p.x.beginPassthrough(metrics.Produce)
+	outline := wire.WalkProduce(r, p.x.header.Version, pass.visitor)
 	if err := p.check(r, outline); err != nil {
 		return err
 	}
-	client.producedFields = pass.fields
-	pass.count()
+	pass.count(p.heldFor)
 	p.countTopics(pass.topics, outline.Acks)
 	return nil
 }
@@ -329,16 +328,17 @@ func (p *produceExchange) withhold(topic topicKey, partition int32, err *rewrite
 // countTopics counts the bytes of the topics that have a label, or never will. A new
 // one gets it if the broker accepts it. With acks=0, Metadata has to tell.
 func (p *produceExchange) countTopics(topics []topicBytes, acks int16) {
-	sh := p.x.shared
-	topics = slices.DeleteFunc(topics, func(t topicBytes) bool {
-		now := acks == 0 || sh.Metrics.IsSettled(t.name)
-		if now {
-			sh.Metrics.AddTopicBytes(metrics.Produce, t.name, acks == 0 && sh.topics.has(t.topicKey), t.client, t.broker)
+	flow := p.x.client.produced.flow
+	var later []topicBytes
+	for _, t := range topics {
+		if acks == 0 || flow.IsSettled(t.name) {
+			flow.AddTopicBytes(t.name, acks == 0 && p.x.shared.topics.has(t.topicKey), t.client, t.broker)
+		} else {
+			later = append(later, t)
 		}
-		return now
-	})
-	if len(topics) > 0 {
-		p.uncounted.Store(new(topics))
+	}
+	if later != nil {
+		p.uncounted.Store(new(later))
 	}
 }
 
@@ -386,8 +386,9 @@ func (p *produceExchange) countAccepted(topics []topicBytes, resp *kmsg.ProduceR
 			accepted[sh.topics.name(t.Topic, t.TopicID)] = true
 		}
 	}
+	flow := sh.Metrics.Flow(metrics.Produce, p.x.client.zone) // the client's own is the request loop's
 	for _, t := range topics {
-		sh.Metrics.AddTopicBytes(metrics.Produce, t.name, accepted[t.name], t.client, t.broker)
+		flow.AddTopicBytes(t.name, accepted[t.name], t.client, t.broker)
 	}
 }
 

@@ -118,14 +118,6 @@ func (c *topicCache) has(key topicKey) bool {
 	return c.exists[key.name] || c.kept[key.id] != ""
 }
 
-// topicOf returns a topic that a walk has come to.
-func (x *exchange) topicOf(topic []byte) topicKey {
-	if x.header.Version < compat.TopicIDs {
-		return topicKey{name: string(topic)}
-	}
-	return topicKey{x.shared.topics.name("", topicID(topic)), topicID(topic)}
-}
-
 // lookups are a client's topic ids that have no name yet.
 type lookups struct {
 	// wanted are for the next look-up. failed are those of the last one, until retry.
@@ -133,7 +125,7 @@ type lookups struct {
 	retry          time.Time
 }
 
-// nameOf is topicOf for requests. An id's name is only looked for if needed is true,
+// nameOf names a topic that a request's walk has come to. An id's name is only looked for if needed is true,
 // or while the topic could get a label.
 func (x *exchange) nameOf(topic []byte, needed bool) string {
 	if x.header.Key != kmsg.ShareFetch && x.header.Version < compat.TopicIDs {

@@ -112,10 +112,10 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 
 	f.NewGaugeFunc(prometheus.GaugeOpts{Name: "config_reload_success", Help: "0 while the configuration, or a certificate or password file, cannot be loaded."},
 		func() float64 { return flag(!m.badConfig.Load() && !m.badCredentials.Load()) })
-	m.zone(other) // rates need a series from before its first bytes
+	m.startZone(other)
 	for name, networks := range o.Zones {
 		m.zones[name] = slices.Clone(networks)
-		m.zone(name)
+		m.startZone(name)
 	}
 	if reg != nil {
 		reg.MustRegister(m.certificates, m.routes)

@@ -19,7 +19,7 @@ func TestSeriesAreNamedAsPrometheusAdvises(t *testing.T) {
 	reg := prometheus.NewPedanticRegistry()
 	m := metrics.New(reg, metrics.Options{})
 	m.AddCodecWork(metrics.Fetch, metrics.CodecWork{Codec: "gzip", Op: "compress"})
-	m.AddBatches(metrics.Fetch, metrics.Client, "gzip", "v2", 1, 1)
+	m.Flow(metrics.Fetch, "(other)").AddBatches(metrics.Client, "gzip", "v2", 1, 1)
 	m.ObserveRewrite(metrics.Fetch, time.Second)
 	m.Upstream("Fetch").Observe(1)
 	if problems, err := testutil.GatherAndLint(reg); err != nil || len(problems) > 0 {
@@ -48,7 +48,7 @@ func TestTopicLabelsStayBoundedUnderConcurrentUse(t *testing.T) {
 		m := metrics.New(reg, metrics.Options{MaxTopics: most})
 		var wg sync.WaitGroup
 		for i := range 50 {
-			wg.Go(func() { m.AddTopicBytes(metrics.Produce, fmt.Sprint("topic-", i), true, 1, 1) })
+			wg.Go(func() { m.Flow(metrics.Produce, "(other)").AddTopicBytes(fmt.Sprint("topic-", i), true, 1, 1) })
 		}
 		wg.Wait()
 		const peers = 2
@@ -65,7 +65,7 @@ func TestAClientIsInTheZoneWithTheLongestPrefix(t *testing.T) {
 		"narrow": {netip.MustParsePrefix("10.1.0.0/16")},
 	}})
 	for client, n := range map[string]int{"10.2.0.1": 1, "fe80::1%eth0": 2, "10.1.0.1": 10, "::ffff:10.1.0.2": 20, "192.0.2.1": 100} {
-		m.ZoneOf(netip.MustParseAddr(client)).AddBytes(metrics.Fetch, metrics.Broker, n)
+		m.Flow(metrics.Fetch, m.ZoneOf(netip.MustParseAddr(client))).AddBatches(metrics.Broker, "none", "v2", 1, n)
 	}
 	families, err := reg.Gather()
 	got := map[string]float64{}

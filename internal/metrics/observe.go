@@ -71,30 +71,6 @@ func (m *Metrics) AddEstimates(d Direction, estimates []Estimate) {
 	}
 }
 
-// AddBatches counts delivered batches.
-func (m *Metrics) AddBatches(d Direction, p Peer, codec, format string, count, bytes int) {
-	m.batches.WithLabelValues(string(d), string(p), codec, format).Add(float64(count))
-	m.batchBytes.WithLabelValues(string(d), string(p), codec, format).Add(float64(bytes))
-}
-
-// AddTopicBytes counts a topic's batches on both sides. A topic gets a label
-// value of its own only once a broker has accepted it, and while there is room,
-// so that no client can make up series.
-func (m *Metrics) AddTopicBytes(d Direction, topic string, accepted bool, client, broker int) {
-	if !m.labels(topic, accepted) {
-		topic = other
-	}
-	m.topicBytes.WithLabelValues(string(d), string(Client), topic).Add(float64(client))
-	m.topicBytes.WithLabelValues(string(d), string(Broker), topic).Add(float64(broker))
-}
-
-// IsSettled reports whether no broker's word can change a topic's label any more.
-func (m *Metrics) IsSettled(topic string) bool {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return m.topics[topic] || len(m.topics) >= m.maxTopics
-}
-
 // HasRoomForTopics reports whether another topic could get a label value of its own.
 func (m *Metrics) HasRoomForTopics() bool {
 	m.mu.RLock()

@@ -1,18 +1,9 @@
 package metrics
 
-import (
-	"net/netip"
-
-	"github.com/prometheus/client_golang/prometheus"
-)
-
-// Zone counts the bytes of the clients in one zone.
-type Zone struct {
-	produce, fetch struct{ client, broker prometheus.Counter }
-}
+import "net/netip"
 
 // ZoneOf returns the zone with the longest prefix that holds a client's address.
-func (m *Metrics) ZoneOf(client netip.Addr) *Zone {
+func (m *Metrics) ZoneOf(client netip.Addr) string {
 	client = client.Unmap().WithZone("")
 	name, longest := other, -1
 	for zone, prefixes := range m.zones {
@@ -22,29 +13,11 @@ func (m *Metrics) ZoneOf(client netip.Addr) *Zone {
 			}
 		}
 	}
-	return m.zone(name)
+	return name
 }
 
-func (m *Metrics) zone(name string) *Zone {
-	counter := func(d Direction, p Peer) prometheus.Counter {
-		return m.zoneBytes.WithLabelValues(string(d), string(p), name)
-	}
-	var z Zone
-	z.produce.client, z.produce.broker = counter(Produce, Client), counter(Produce, Broker)
-	z.fetch.client, z.fetch.broker = counter(Fetch, Client), counter(Fetch, Broker)
-	return &z
-}
-
-// AddBytes counts delivered batches.
-func (z *Zone) AddBytes(d Direction, p Peer, n int) { z.counter(d, p).Add(float64(n)) }
-
-func (z *Zone) counter(d Direction, p Peer) prometheus.Counter {
-	sides := &z.produce
-	if d == Fetch {
-		sides = &z.fetch
-	}
-	if p == Client {
-		return sides.client
-	}
-	return sides.broker
+// startZone is there because a rate needs a series from before its first bytes.
+func (m *Metrics) startZone(name string) {
+	m.Flow(Produce, name)
+	m.Flow(Fetch, name)
 }

@@ -80,6 +80,9 @@ func (p *pipe) Peek(n int) ([]byte, error) {
 	if err := p.flush(); err != nil {
 		return nil, err
 	}
+	if p.from.Filled() { // more is waiting, and one call can take it all
+		p.from.Widen()
+	}
 	return p.from.Peek(n)
 }
 

@@ -129,6 +129,9 @@ func common(a, b []codec.Codec) []codec.Codec {
 	return slices.DeleteFunc(a, func(c codec.Codec) bool { return b != nil && !slices.Contains(b, c) })
 }
 
+// ChangesFetchByTopic reports whether it takes the topics to tell if a Fetch is rewritten.
+func (m *Matcher) ChangesFetchByTopic() bool { return m.ChangesFetch && m.FetchNamesTopics }
+
 // Produce returns the target for batches written to topic. An empty topic
 // stands for an id whose name is not known, and gets no rule that names topics.
 func (m *Matcher) Produce(topic string) rewrite.Target {

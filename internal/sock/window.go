@@ -62,6 +62,9 @@ func (c *Conn) Release() {
 // Buffered returns how many bytes are in the window.
 func (c *Conn) Buffered() int { return c.end - c.start }
 
+// Filled reports whether the last read took all the room that it had.
+func (c *Conn) Filled() bool { return c.window != nil && c.end == len(*c.window) }
+
 // Bytes returns those bytes.
 func (c *Conn) Bytes() []byte {
 	if c.window == nil {

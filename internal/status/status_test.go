@@ -48,9 +48,9 @@ func (r *rig) tick() {
 }
 
 func (r *rig) pass(d metrics.Direction, topic string, client, broker int) {
-	r.metrics.AddBatches(d, metrics.Client, "none", "v2", 1, client)
-	r.metrics.AddBatches(d, metrics.Broker, "zstd", "v2", 1, broker)
-	r.metrics.AddTopicBytes(d, topic, true, client, broker)
+	r.metrics.Flow(d, "(other)").AddBatches(metrics.Client, "none", "v2", 1, client)
+	r.metrics.Flow(d, "(other)").AddBatches(metrics.Broker, "zstd", "v2", 1, broker)
+	r.metrics.Flow(d, "(other)").AddTopicBytes(topic, true, client, broker)
 }
 
 func (r *rig) get() *httptest.ResponseRecorder {
