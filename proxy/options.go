@@ -88,6 +88,7 @@ type SASL = credentials.SASL
 //	Topics, ClientIDs []string // globs; an empty list matches everything
 //	Produce           *rewrite.Target
 //	Fetch             *FetchRule
+//	ProduceMaxWait    time.Duration // for others to merge with, under rewrite.MergeNonIdempotent
 type Rule = rules.Rule
 
 // FetchRule is a Rule's section for consumers.

@@ -5,23 +5,26 @@ import (
 	"kproxy/internal/record"
 )
 
-// Merge says which neighbouring batches of a fetched partition become one.
-// Offsets, timestamps, headers, leader epochs and transaction outcomes stay exact.
+// Merge says which batches of a partition become one. Offsets, timestamps,
+// headers, leader epochs and transaction outcomes stay exact.
 type Merge uint8
 
 // The choices.
 const (
 	MergeNone Merge = iota
-	// MergeSameProducer keeps every producer id and epoch too.
+	// MergeSameProducer is for fetched batches, and keeps every producer id and epoch too.
 	MergeSameProducer
 	// MergeAll also merges across producers, outside transactions. Such a batch
 	// names no producer.
 	MergeAll
+	// MergeNonIdempotent is for produced batches without a producer id. It spans
+	// requests, so a proxy does it, and a Rewriter does not.
+	MergeNonIdempotent
 )
 
-// String returns "none", "same_producer" or "all".
+// String returns "none", "same_producer", "all" or "non_idempotent".
 func (m Merge) String() string {
-	return [...]string{"none", "same_producer", "all"}[min(m, MergeAll)]
+	return [...]string{"none", "same_producer", "all", "non_idempotent"}[min(m, MergeNonIdempotent)]
 }
 
 const (

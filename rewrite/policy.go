@@ -37,7 +37,7 @@ type Target struct {
 	Level int
 	// Format is AnyFormat to keep each batch's own.
 	Format Format
-	// Merge is for Fetch only: idempotence depends on a produced batch's boundaries.
+	// Merge counts here only for Fetch.
 	Merge Merge
 }
 

@@ -17,6 +17,7 @@ var flagKeys = []struct{ name, path, usage string }{
 	{"admin", "admin.address", "the `ADDR` of /metrics, /livez and /readyz (default " + defaults().AdminAddress + ")"},
 	{"advertised-host", "routing.advertised_host", "the `HOST` by which clients reach kproxy; needed off loopback"},
 	{"produce-codec", "rules[].produce.codec", "store batches in this `CODEC`: " + codecNames() + " or auto"},
+	{"produce-merge", "rules[].produce.merge", "merge small writes before they are stored, in this `MODE`: none or non_idempotent"},
 	{"fetch-codec", "rules[].fetch.codec", "deliver batches in this `CODEC`"},
 	{"fetch-merge", "rules[].fetch.merge", "merge fetched batches, in this `MODE`: none, same_producer or all"},
 }

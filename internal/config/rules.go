@@ -18,6 +18,7 @@ type rule struct {
 	accept            []codec.Codec
 	minBytes          int
 	maxWait           time.Duration
+	produceMaxWait    time.Duration
 }
 
 type target struct {
@@ -32,7 +33,12 @@ var (
 	// autoCodec is told apart from plain zstd by its address.
 	autoCodec = new(codec.Zstd)
 
-	merges = enum[rewrite.Merge]{
+	produceMerges = enum[rewrite.Merge]{
+		{"none", rewrite.MergeNone, nil},
+		{"non_idempotent", rewrite.MergeNonIdempotent, []string{"non-idempotent"}},
+	}
+
+	fetchMerges = enum[rewrite.Merge]{
 		{"none", rewrite.MergeNone, nil},
 		{"same_producer", rewrite.MergeSameProducer, []string{"same-producer"}},
 		{"all", rewrite.MergeAll, nil},
@@ -75,7 +81,7 @@ func decodeRule(report *report, n *yaml.Node) proxy.Rule {
 	before := len(report.errors)
 	d.section(rulePath, n)
 
-	decoded := proxy.Rule{Topics: r.topics, ClientIDs: r.clientIDs}
+	decoded := proxy.Rule{Topics: r.topics, ClientIDs: r.clientIDs, ProduceMaxWait: r.produceMaxWait}
 	if d.given("rules[].produce") {
 		decoded.Produce = new(r.produce.resolve(d, "rules[].produce"))
 	}

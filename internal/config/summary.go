@@ -121,6 +121,9 @@ func describeRule(r proxy.Rule) string {
 	if r.Produce != nil {
 		parts = append(parts, "produce "+describeTarget(*r.Produce))
 	}
+	if r.ProduceMaxWait > 0 {
+		parts = append(parts, fmt.Sprintf("waiting up to %v for other writes", r.ProduceMaxWait))
+	}
 	if r.Fetch != nil {
 		parts = append(parts, "fetch "+describeTarget(r.Fetch.Target))
 		if r.Fetch.Accept != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/clients"
+	"kproxy/internal/merge"
 	"kproxy/internal/metrics"
 	"kproxy/rewrite"
 )
@@ -36,6 +37,10 @@ func APILabel(key kmsg.Key) string {
 // fault shows as an increase.
 func StartSeries(m *metrics.Metrics) {
 	m.AddCacheLookups(0, 0)
+	m.AddMerged(0, 0, 0)
+	for _, reason := range merge.Reasons() {
+		m.AddNotMerged(string(reason), 0)
+	}
 	for _, dir := range []metrics.Direction{metrics.Produce, metrics.Fetch} {
 		m.AddLosses(dir, 0, 0)
 		for _, reason := range rewrite.Reasons() {

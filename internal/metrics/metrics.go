@@ -29,6 +29,8 @@ type Metrics struct {
 	codecCPU, codecRaw, codecCompressed *prometheus.CounterVec
 	batches, batchBytes, topicBytes     *prometheus.CounterVec
 	cacheLookups                        *prometheus.CounterVec
+	mergeBatches, mergeSkipped          *prometheus.CounterVec
+	mergeRecords                        prometheus.Counter
 	zoneBytes                           *prometheus.CounterVec
 	skipped, failed, losses             *prometheus.CounterVec
 	upstreamDuration                    *prometheus.HistogramVec
@@ -87,6 +89,9 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		skipped:         counter("rewrite_skipped_total", "Batches whose optional rewrite could not be done.", "direction", "reason"),
 		failed:          counter("rewrite_errors_total", "Partitions answered with an error because a required rewrite failed.", "direction", "reason"),
 		losses:          counter("conversion_losses_total", "Records that lost what an old format cannot hold.", "direction", "what"),
+		mergeBatches:    counter("merge_batches_total", "Produced batches that went through merging, as seen on each side.", "peer"),
+		mergeRecords:    f.NewCounter(prometheus.CounterOpts{Name: "merge_records_total", Help: "Records in the batches that went through merging."}),
+		mergeSkipped:    counter("merge_skipped_total", "Writes under a merge rule that shared a batch with no other.", "reason"),
 		estimateBytes:   counter("estimate_bytes_total", "What each codec would make of a sample; codec=\"current\" is the sample as it came.", "direction", "codec", "level"),
 		estimateCPU:     counter("estimate_cpu_seconds_total", "CPU time that each codec takes to compress that sample.", "direction", "codec", "level"),
 		requests:        counter("requests_total", "Requests from clients.", "api", "version", "translated"),

@@ -110,6 +110,18 @@ func (m *Metrics) AddLosses(d Direction, headers, timestamps int) {
 	m.losses.WithLabelValues(string(d), "timestamps").Add(float64(timestamps))
 }
 
+// AddMerged counts clients' batches that the broker got as others.
+func (m *Metrics) AddMerged(clientBatches, brokerBatches, records int) {
+	m.mergeBatches.WithLabelValues(string(Client)).Add(float64(clientBatches))
+	m.mergeBatches.WithLabelValues(string(Broker)).Add(float64(brokerBatches))
+	m.mergeRecords.Add(float64(records))
+}
+
+// AddNotMerged counts Produce requests that a rule would have merged.
+func (m *Metrics) AddNotMerged(reason string, n int) {
+	m.mergeSkipped.WithLabelValues(reason).Add(float64(n))
+}
+
 // AddCacheLookups counts the batches that were found already rewritten, and those that were not.
 func (m *Metrics) AddCacheLookups(hits, misses int) {
 	m.cacheLookups.WithLabelValues("hit").Add(float64(hits))

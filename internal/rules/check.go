@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -39,12 +40,13 @@ func Check(r Rule) []Fault {
 	}
 	if r.Produce != nil {
 		f.checkTarget("produce.", *r.Produce)
-		if r.Produce.Merge != rewrite.MergeNone {
-			f.add("only fetched batches are merged, since idempotence depends on the boundaries of produced ones", "produce.merge")
-		}
 	}
+	f.checkMerging(r)
 	if r.Fetch != nil {
 		f.checkTarget("fetch.", r.Fetch.Target)
+		if r.Fetch.Merge > rewrite.MergeAll {
+			f.add(fmt.Sprintf("%d stands for none of none, same_producer, all", r.Fetch.Merge), "fetch.merge")
+		}
 		f.checkAccept(r.Fetch)
 		f.checkGathering(r)
 	}
@@ -76,8 +78,25 @@ func (f *faults) checkTarget(section string, t rewrite.Target) {
 	case t.Recompress && t.Codec == codec.Zstd && (t.Format == rewrite.V0 || t.Format == rewrite.V1):
 		f.add(fmt.Sprintf("%s cannot hold zstd; use format v2 or another codec", t.Format), formatKey, codecKey)
 	}
-	if t.Merge > rewrite.MergeAll {
-		f.add(fmt.Sprintf("%d stands for none of none, same_producer, all", t.Merge), section+"merge")
+}
+
+func (f *faults) checkMerging(r Rule) {
+	const mergeKey, waitKey, formatKey = "produce.merge", "produce.max_wait", "produce.format"
+	t := cmp.Or(r.Produce, &rewrite.Target{})
+	switch {
+	case t.Merge == rewrite.MergeNone:
+	case t.Merge != rewrite.MergeNonIdempotent:
+		f.add("only fetched batches merge that way, since idempotence depends on the boundaries of produced ones; use non_idempotent", mergeKey)
+	case t.Format == rewrite.V0 || t.Format == rewrite.V1:
+		f.add(fmt.Sprintf("merged batches are in format v2, not %s; remove this, or merge", t.Format), formatKey, mergeKey)
+	}
+	switch wait := r.ProduceMaxWait; {
+	case wait < 0:
+		f.add(fmt.Sprintf("%v is negative", wait), waitKey)
+	case wait > LongestProduceWait:
+		f.add(fmt.Sprintf("%v is above the most, %v, since every acknowledgement may be that much later", wait, LongestProduceWait), waitKey)
+	case wait > 0 && t.Merge == rewrite.MergeNone:
+		f.add("needs merge: non_idempotent beside it, which says what to wait for", waitKey, mergeKey)
 	}
 }
 

@@ -20,6 +20,18 @@ type Rule struct {
 	ClientIDs []string
 	Produce   *rewrite.Target
 	Fetch     *Fetch
+	// ProduceMaxWait is how long a write may wait for others to merge with.
+	ProduceMaxWait time.Duration
+}
+
+// LongestProduceWait bounds ProduceMaxWait, far below any client's timeout.
+const LongestProduceWait = 100 * time.Millisecond
+
+// Merging is a produce section that merges.
+type Merging struct {
+	// Target is for the merged batch.
+	Target  rewrite.Target
+	MaxWait time.Duration
 }
 
 // Fetch is a rule's section for consumers.

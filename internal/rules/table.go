@@ -37,7 +37,7 @@ type choiceKey struct {
 
 // choice is the sections that apply to a topic. Either may be nil.
 type choice struct {
-	produce *rewrite.Target
+	produce *Rule
 	fetch   *Fetch
 }
 
@@ -50,6 +50,8 @@ func NewTable(rules List) *Table {
 type Matcher struct {
 	// ChangesProduce and ChangesFetch are true if any rule may rewrite in that direction.
 	ChangesProduce, ChangesFetch bool
+	// MergesProduce is true if any rule may merge writes.
+	MergesProduce bool
 	// ProduceNamesTopics and FetchNamesTopics are true if choosing needs a topic's name.
 	ProduceNamesTopics, FetchNamesTopics bool
 	// MinBytes and MaxWait are those of the first fetch section for all topics.
@@ -99,9 +101,10 @@ func newMatcher(t *Table, rules []*Rule) *Matcher {
 	for _, r := range rules {
 		named := len(r.Topics) > 0
 		if r.Produce != nil && !produceSettled {
-			m.ChangesProduce = m.ChangesProduce || *r.Produce != rewrite.Target{}
+			m.ChangesProduce = m.ChangesProduce || withoutMerge(*r.Produce) != rewrite.Target{}
+			m.MergesProduce = m.MergesProduce || r.Produce.Merge != rewrite.MergeNone
 			m.ProduceNamesTopics, produceSettled = m.ProduceNamesTopics || named, !named
-			m.unnamed.produce = r.Produce
+			m.unnamed.produce = r
 		}
 		if r.Fetch != nil && !fetchSettled {
 			m.ChangesFetch = m.ChangesFetch || Changes(*r.Fetch)
@@ -136,9 +139,22 @@ func (m *Matcher) ChangesFetchByTopic() bool { return m.ChangesFetch && m.FetchN
 // stands for an id whose name is not known, and gets no rule that names topics.
 func (m *Matcher) Produce(topic string) rewrite.Target {
 	if c := m.choose(topic, m.ProduceNamesTopics); c.produce != nil {
-		return *c.produce
+		return withoutMerge(*c.produce.Produce)
 	}
 	return rewrite.Target{}
+}
+
+// Merging is Produce for the rules that merge writes.
+func (m *Matcher) Merging(topic string) (_ Merging, merges bool) {
+	if r := m.choose(topic, m.ProduceNamesTopics).produce; r != nil && r.Produce.Merge != rewrite.MergeNone {
+		return Merging{withoutMerge(*r.Produce), r.ProduceMaxWait}, true
+	}
+	return Merging{}, false
+}
+
+func withoutMerge(t rewrite.Target) rewrite.Target {
+	t.Merge = rewrite.MergeNone
+	return t
 }
 
 // Fetch returns the section for batches read from topic. An empty topic stands
@@ -164,7 +180,9 @@ func (m *Matcher) choose(topic string, nameMatters bool) choice {
 	}
 	for _, r := range m.rules {
 		if takes := c.produce == nil && r.Produce != nil || c.fetch == nil && r.Fetch != nil; takes && matchAny(r.Topics, topic) {
-			c = choice{cmp.Or(c.produce, r.Produce), cmp.Or(c.fetch, r.Fetch)}
+			if c.fetch = cmp.Or(c.fetch, r.Fetch); r.Produce != nil {
+				c.produce = cmp.Or(c.produce, r)
+			}
 		}
 	}
 	t.mu.Lock()
