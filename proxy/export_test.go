@@ -11,7 +11,17 @@ import (
 
 const WindowBytes, MaxAbandoned = sock.WindowBytes, 20
 
-func init() { brokerPatience, slowReply, maxAbandoned = 2*time.Second, time.Minute, MaxAbandoned }
+func init() {
+	brokerPatience, slowReply, maxAbandoned = 2*time.Second, time.Minute, MaxAbandoned
+	mergeOverdue, mergeIdle = time.Minute, time.Minute
+}
+
+// WithMergeTimes is like WithNetwork.
+func WithMergeTimes(overdue, idle time.Duration, start func()) {
+	defer func(overdue, idle time.Duration) { mergeOverdue, mergeIdle = overdue, idle }(mergeOverdue, mergeIdle)
+	mergeOverdue, mergeIdle = overdue, idle
+	start()
+}
 
 // WithNetwork applies to the proxies that start starts. It is not for parallel tests.
 func WithNetwork(n upstream.Network, start func()) {

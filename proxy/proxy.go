@@ -1,6 +1,6 @@
 // Package proxy relays Kafka connections and rewrites the record batches that
-// pass. Each client connection has one broker connection. A Proxy keeps nothing
-// on disk and never acknowledges a write itself.
+// pass. Each client connection has one broker connection, and merged writes share
+// others. A Proxy keeps nothing on disk and never acknowledges a write itself.
 package proxy
 
 import (
@@ -24,6 +24,7 @@ import (
 	"kproxy/internal/exchange"
 	"kproxy/internal/footprint"
 	"kproxy/internal/logging"
+	"kproxy/internal/merge"
 	"kproxy/internal/metrics"
 	"kproxy/internal/relay"
 	"kproxy/internal/sock"
@@ -38,6 +39,8 @@ var (
 	// on with a reply. Clients have given up on it by then, unless they were told otherwise.
 	brokerPatience = 30 * time.Second
 	slowReply      = 100 * time.Millisecond
+	// See merge.Options.
+	mergeOverdue, mergeIdle = time.Second, 10 * time.Second
 )
 
 // Proxy is a running proxy.
@@ -141,6 +144,10 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 			MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes, MaxOutputBytes: limits.MaxFrameBytes,
 			CacheBytes: memory.Cache, CodecBytes: memory.Codecs,
 		}),
+		Dialer: p.dialer,
+		Merger: merge.NewPool(p.cut, merge.Options{
+			Account: p.relays.Requests, MemoryBytes: memory.Merging, MaxBatchBytes: limits.MaxBatchBytes, Metrics: p.metrics, Overdue: mergeOverdue, Idle: mergeIdle,
+		}),
 		Metrics:           p.metrics,
 		MaxFrameBytes:     limits.MaxFrameBytes,
 		MaxHeldFetchBytes: memory.HeldFetch,
@@ -202,6 +209,7 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.serving.Wait()
 	inTime := spare()
 	p.cutAll()
+	p.exchanges.Merger.Wait()
 	p.chores.Wait()
 	p.flushLog()
 	if !inTime {

@@ -78,6 +78,23 @@ func (l *Lease) Charge(n int) error {
 	return l.account.charge(l, int64(n))
 }
 
+// TryCharge is Charge for work that can be left undone: it never waits or overdraws.
+func (l *Lease) TryCharge(n int) bool {
+	l.account.mu.Lock()
+	defer l.account.mu.Unlock()
+	defer l.account.trim()
+	return l.account.tryCharge(l, int64(n))
+}
+
+// Refund takes back n bytes that were charged.
+func (l *Lease) Refund(n int) {
+	a := l.account
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.set(l, l.held.Load()-int64(n), l.credit)
+	a.dispatch()
+}
+
 // Free takes back a buffer from Alloc, or any slice that begins where it does.
 func (l *Lease) Free(buf []byte) {
 	a := l.account

@@ -99,7 +99,7 @@ func (x *exchange) askCoordinator(req kmsg.Request) (kmsg.Response, error) {
 
 // askOnCoordinatorConn has this client's identity, but not the SASL login that it may have made itself.
 func (x *exchange) askOnCoordinatorConn(c *coordinator, req kmsg.Request, resp kmsg.Response) (err error) {
-	if err := x.client.conn.AwaitReplies(); err != nil { // so that it overtakes none
+	if err := x.client.conn.AwaitReply(x.client.conn.Latest()); err != nil { // so that it overtakes none
 		return err
 	}
 	ctx, cancel := context.WithTimeout(x.client.conn.Context(), askPatience)

@@ -21,6 +21,7 @@ import (
 	"kproxy/internal/clients"
 	"kproxy/internal/compat"
 	"kproxy/internal/estimate"
+	"kproxy/internal/merge"
 	"kproxy/internal/metrics"
 	"kproxy/internal/relay"
 	"kproxy/internal/rules"
@@ -56,6 +57,8 @@ const longestRebalance = 5 * time.Minute
 type Shared struct {
 	Rewriter      *rewrite.Rewriter
 	Router        Router
+	Dialer        *upstream.Dialer
+	Merger        *merge.Pool
 	Metrics       *metrics.Metrics
 	MaxFrameBytes int
 	// MaxHeldFetchBytes bounds the records of a Fetch reply that is held.
@@ -108,6 +111,9 @@ type Client struct {
 	// unroutableReplica is the last that this consumer was told to read from.
 	unroutableReplica atomic.Pointer[int32]
 	fetchLimit        fetchLimit
+	// These are for merged writes.
+	producer merge.Producer
+	reopen   relay.Reopen
 
 	// These belong to the request loop, and to a reply that it has asked for.
 	latest wire.Header
@@ -123,6 +129,8 @@ type Client struct {
 	consumer    consumer
 	coordinator coordinator
 	produced    traffic
+	order       order
+	legalTopic  string
 	// requests counts the latest kind of request.
 	requests     prometheus.Counter
 	requestsKind requestKind
@@ -131,17 +139,22 @@ type Client struct {
 	// These belong to the reply loop.
 	replyTurn uint
 	fetched   traffic
+	// acknowledged is for the writes that are counted with their replies, or nil.
+	acknowledged *traffic
 }
 
 // NewClient returns the state of a client on host. The caller closes it.
 func (sh *Shared) NewClient(conn *relay.Conn, broker *upstream.Conn, host netip.Addr, log *slog.Logger) *Client {
 	zone := sh.Metrics.ZoneOf(host)
-	return &Client{
+	c := &Client{
 		shared: sh, conn: conn, broker: broker, log: log, who: clients.Identity{Host: host.String()}, zone: zone,
 		produced: traffic{flow: sh.Metrics.Flow(metrics.Produce, zone)}, fetched: traffic{flow: sh.Metrics.Flow(metrics.Fetch, zone)},
 		// A client that reconnects for each fetch must not always start at one partition.
 		consumer: consumer{turn: rand.Uint()}, replyTurn: rand.Uint(),
+		producer: merge.Producer{Context: conn.Context()}, order: order{conn: conn},
 	}
+	c.reopen = c.reopenBroker
+	return c
 }
 
 // Latest returns the header of the latest request. It is for after the relay has run.
@@ -190,6 +203,11 @@ func (c *Client) Handle(f *relay.Frame) (err error) {
 		return err
 	}
 	x.versions = c.brokerVersions()
+	if h.Key != kmsg.Produce || !x.rules.MergesProduce {
+		if err := c.order.awaitOwn(h.Version, nil, true); err != nil {
+			return err
+		}
+	}
 
 	switch h.Key {
 	case kmsg.Produce:

@@ -41,6 +41,17 @@ func (x *exchange) add(j *job, topic topicKey, part rewrite.Partition) {
 // observe passes on what a job has shown, to the metrics, to codec auto and to
 // the estimates.
 func (x *exchange) observe(j *job, out *rewrite.Output) {
+	x.observeWork(j, out)
+	if n := len(j.parts); n > 0 && x.shared.Estimator != nil {
+		first := rand.IntN(n) // the earliest offer has the best chance
+		for i := range n {
+			x.shared.Estimator.Offer(j.dir, j.parts[(first+i)%n].Records)
+		}
+	}
+}
+
+// observeWork is observe for batches of kproxy's own making, of which no estimate is wanted.
+func (x *exchange) observeWork(j *job, out *rewrite.Output) {
 	x.countWork(j.dir, &out.Tally)
 	if x.settings.Auto != nil {
 		chosen := 0
@@ -53,11 +64,5 @@ func (x *exchange) observe(j *job, out *rewrite.Output) {
 			}
 		}
 		x.settings.Auto.Spent(out.Tally.CPU(), chosen)
-	}
-	if n := len(j.parts); n > 0 && x.shared.Estimator != nil {
-		first := rand.IntN(n) // the earliest offer has the best chance
-		for i := range n {
-			x.shared.Estimator.Offer(j.dir, j.parts[(first+i)%n].Records)
-		}
 	}
 }

@@ -65,6 +65,13 @@ func (c *Client) traffic(dir metrics.Direction) *traffic {
 	return &c.fetched
 }
 
+func (c *Client) acknowledgedTraffic() *traffic {
+	if c.acknowledged == nil {
+		c.acknowledged = &traffic{flow: c.shared.Metrics.Flow(metrics.Produce, c.zone)}
+	}
+	return c.acknowledged
+}
+
 // noted spares the registry of clients, which all share, from hearing the same of a busy one.
 type noted[T comparable] struct {
 	who  clients.Identity
@@ -129,8 +136,8 @@ func (x *exchange) countDelivered(dir metrics.Direction, t *rewrite.Tally) {
 	if dir == metrics.Fetch {
 		from, to = to, from
 	}
-	x.countBatches(dir, from, t.In)
-	x.countBatches(dir, to, t.Out)
+	x.countBatches(x.client.traffic(dir), from, t.In)
+	x.countBatches(x.client.traffic(dir), to, t.Out)
 	for _, reason := range rewrite.Reasons() {
 		if n := t.Skipped(reason); n > 0 {
 			x.shared.Metrics.AddSkipped(dir, reason.String(), n)
@@ -141,8 +148,7 @@ func (x *exchange) countDelivered(dir metrics.Direction, t *rewrite.Tally) {
 	}
 }
 
-func (x *exchange) countBatches(dir metrics.Direction, peer metrics.Peer, batches []rewrite.Batches) {
-	t := x.client.traffic(dir)
+func (x *exchange) countBatches(t *traffic, peer metrics.Peer, batches []rewrite.Batches) {
 	for _, b := range batches {
 		name := unknown
 		if b.Codec.Valid() {

@@ -68,7 +68,7 @@ func (p *passthrough) records(r *wire.Reader, n int) {
 		if size == 0 {
 			break
 		}
-		p.add(rewrite.Batches{Format: rewrite.V0 + rewrite.Format(outline.Magic()), Codec: outline.Codec(), Count: 1, Bytes: size})
+		p.batches = addBatches(p.batches, rewrite.Batches{Format: rewrite.V0 + rewrite.Format(outline.Magic()), Codec: outline.Codec(), Count: 1, Bytes: size})
 		if sampling = sampling && estimate.Fits(len(sample), size); sampling {
 			r.Skip(size, func(run []byte) { sample = append(sample, run...) })
 		} else {
@@ -81,19 +81,19 @@ func (p *passthrough) records(r *wire.Reader, n int) {
 	}
 }
 
-func (p *passthrough) add(b rewrite.Batches) {
-	for i := range p.batches {
-		if sum := &p.batches[i]; sum.Format == b.Format && sum.Codec == b.Codec {
+func addBatches(sums []rewrite.Batches, b rewrite.Batches) []rewrite.Batches {
+	for i := range sums {
+		if sum := &sums[i]; sum.Format == b.Format && sum.Codec == b.Codec {
 			sum.Count, sum.Bytes = sum.Count+b.Count, sum.Bytes+b.Bytes
-			return
+			return sums
 		}
 	}
-	p.batches = append(p.batches, b)
+	return append(sums, b)
 }
 
 // count is for once the whole frame has been walked. It leaves the topics to the caller.
 func (p *passthrough) count(delay time.Duration) {
-	p.x.countBatches(p.dir, metrics.Client, p.batches)
-	p.x.countBatches(p.dir, metrics.Broker, p.batches)
+	p.x.countBatches(p.x.client.traffic(p.dir), metrics.Client, p.batches)
+	p.x.countBatches(p.x.client.traffic(p.dir), metrics.Broker, p.batches)
 	p.x.shared.Metrics.ObserveRewrite(p.dir, delay)
 }

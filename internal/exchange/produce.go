@@ -34,14 +34,19 @@ type produceExchange struct {
 	uncounted atomic.Pointer[[]topicBytes]
 }
 
-// produce streams a request that no rule touches, and rewrites any other. It holds
-// no more of one than it takes to tell.
+// produce streams a request that no rule touches, and merges or rewrites any other.
+// It holds no more of one than it takes to tell.
 func (x *exchange) produce(f *relay.Frame) error {
 	if err := x.chooseVersion(); err != nil {
 		return err
 	}
 	p := &produceExchange{x: x}
 	outline, touched, err := p.look(f)
+	if err == nil && x.rules.MergesProduce {
+		if merged, err := x.merge(f); merged || err != nil {
+			return err
+		}
+	}
 	if err == nil && (touched || !outline.HasAcks || !outline.HasTopics && x.rules.ChangesProduce) {
 		whole := f.Whole()
 		if _, err = f.Hold(); err == nil && !whole {
@@ -386,7 +391,7 @@ func (p *produceExchange) countAccepted(topics []topicBytes, resp *kmsg.ProduceR
 			accepted[sh.topics.name(t.Topic, t.TopicID)] = true
 		}
 	}
-	flow := sh.Metrics.Flow(metrics.Produce, p.x.client.zone) // the client's own is the request loop's
+	flow := p.x.client.acknowledgedTraffic().flow
 	for _, t := range topics {
 		flow.AddTopicBytes(t.name, accepted[t.name], t.client, t.broker)
 	}

@@ -15,6 +15,8 @@ const leastBudget = 42 << 20
 type Shares struct {
 	Requests, Replies, WideWindows int64
 	Codecs, Cache                  int
+	// Merging is the part of Requests that writes may take while they are merged.
+	Merging int
 	// HeldFetch is no share, but the most that one reply under a rule may ask for.
 	HeldFetch int
 }
@@ -25,7 +27,7 @@ func Share(budget int64) Shares {
 	size := func(parts int64) int { return int(min(parts*part, math.MaxInt32)) }
 	return Shares{
 		Requests: 8 * part, Replies: 9 * part, WideWindows: 3 * part, Codecs: size(8), Cache: size(4),
-		HeldFetch: max(size(2), 256<<10),
+		Merging: size(4), HeldFetch: max(size(2), 256<<10),
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"io"
 	"math"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -80,8 +81,19 @@ type Conn struct {
 	draining atomic.Bool
 	watch    watch
 
-	// backlog belongs to the request loop.
+	// owed counts the requests that the broker has yet to answer. It rises only under
+	// reopening, which keeps them from a socket that is being replaced.
+	owed      atomic.Int32
+	reopening sync.Mutex
+	reopen    atomic.Pointer[Reopen]
+	// aside is the request of AskAside.
+	aside atomic.Pointer[pending]
+	woken chan struct{} // a hint that there is one, or that a promise was fulfilled
+
+	// These belong to the request loop.
 	backlog backlog
+	queued  Mark
+	hurry   func()
 
 	// These belong to the reply loop.
 	// oldest has left the queue, but its reply has not begun.
@@ -96,15 +108,15 @@ type pending struct {
 	header wire.Header
 	sent   time.Time
 	handle Handler
-	// answer, if set, is kproxy's own, and the broker owes none.
-	answer []byte
+	// promise, if set, gives the reply, and the broker owes none.
+	promise *Promise
 }
 
 // New returns the Conn of a client, which needs Connect and then Run.
 func New(config *Config, client *sock.Conn) *Conn {
 	c := &Conn{
 		config: config, client: client,
-		queue: make(chan *pending, maxInFlight), replied: make(chan struct{}, 1), repliesEnded: make(chan struct{}),
+		queue: make(chan *pending, maxInFlight), replied: make(chan struct{}, 1), woken: make(chan struct{}, 1), repliesEnded: make(chan struct{}),
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
@@ -176,7 +188,9 @@ func (c *Conn) requestLoop(handle Handler) error {
 func (c *Conn) takeRequest(f *Frame, handle Handler) error {
 	c.backlog.bytes -= f.Size
 	if wire.IsOneWay(f.Head()) {
+		c.reopening.Lock()
 		c.watch.hasOneWay.Store(true)
+		c.reopening.Unlock()
 	} else if c.draining.Load() {
 		return nil // its reply could not be delivered, and the client will repeat it
 	}
@@ -235,25 +249,37 @@ func (c *Conn) Ask(header wire.Header, request []byte, reply Handler) error {
 	return nil
 }
 
-// Answer replies to the current request, after those before it.
-func (c *Conn) Answer(reply []byte) error {
-	c.expect(&pending{answer: reply})
-	c.broker.Interrupt()
-	return c.awaitQueue(0) // or a client that does not read could pile them up
-}
-
 // AllowUnasked says whether the broker may send frames that no request awaits.
 func (c *Conn) AllowUnasked(allow bool) { c.unasked.Store(allow) }
 
 // expect must be called before the request is written.
 func (c *Conn) expect(p *pending) {
+	c.reopening.Lock()
+	c.owed.Add(1)
+	c.reopening.Unlock()
 	p.sent = time.Now()
+	c.enqueue(p)
+}
+
+func (c *Conn) enqueue(p *pending) {
+	c.queued++
 	c.inFlight.Add(1)
 	c.queue <- p
 }
 
-// AwaitReplies waits until every request has been answered.
-func (c *Conn) AwaitReplies() error { return c.awaitQueue(0) }
+// A Mark numbers the requests that get a reply, from 1.
+type Mark int64
+
+// Latest returns that of the latest.
+func (c *Conn) Latest() Mark { return c.queued }
+
+// Answered returns the latest whose reply has been delivered.
+func (c *Conn) Answered() Mark { return c.queued - Mark(c.inFlight.Load()) }
+
+// AwaitReply waits until a request has been answered, and so all before it.
+func (c *Conn) AwaitReply(m Mark) error {
+	return c.awaitQueue(int32(min(max(c.queued-m, 0), maxInFlight)))
+}
 
 // awaitQueue waits until at most n requests await a reply.
 func (c *Conn) awaitQueue(n int32) error {
@@ -262,6 +288,9 @@ func (c *Conn) awaitQueue(n int32) error {
 	}
 	if err := c.requests.flush(); err != nil {
 		return err
+	}
+	if c.hurry != nil {
+		c.hurry()
 	}
 	defer c.watch.awaitingBroker.Stop()
 	for c.inFlight.Load() > n {
@@ -323,7 +352,7 @@ func (c *Conn) Sleep(d time.Duration) error {
 func (c *Conn) replyLoop() error {
 	for handled := int32(0); ; {
 		p := c.peekOldest()
-		if handled > 0 && (p == nil || p.answer != nil || !c.replies.hasWhole()) {
+		if handled > 0 && (p == nil || p.promise != nil || !c.replies.hasWhole()) {
 			if err := c.replies.flush(); err != nil {
 				return err
 			}
@@ -332,16 +361,19 @@ func (c *Conn) replyLoop() error {
 			continue
 		}
 		var err error
-		if p != nil && p.answer != nil {
-			c.oldest, err = nil, c.client.Write(p.answer)
+		if p.fulfilled() {
+			err = c.deliverPromised()
+		} else if err = c.replies.await(); err != nil {
+			err = c.reopenAfter(err)
+		} else if aside := c.aside.Swap(nil); aside != nil {
+			err = c.takeReply(aside)
+		} else if p = c.peekOldest(); p == nil {
+			err = c.takeReply(nil)
+		} else if p.promise != nil { // what has come is for a later request
+			err = c.awaitPromise(p)
+		} else {
+			err = c.takeReply(p)
 			handled++
-		} else if err = c.replies.await(); err == nil {
-			if p = c.peekOldest(); p != nil && p.answer != nil {
-				continue
-			} else if p != nil {
-				handled++
-			}
-			err = c.replies.handleNext(math.MaxInt32-wire.SizeLen, func(f *Frame) error { return c.takeReply(f, p) })
 		}
 		if err != nil && !errors.Is(err, sock.ErrInterrupted) {
 			_ = c.replies.flush() // those that came before the fault are due
@@ -350,7 +382,12 @@ func (c *Conn) replyLoop() error {
 	}
 }
 
-func (c *Conn) takeReply(f *Frame, p *pending) error {
+// takeReply gives the frame that has begun to p, which is nil if no reply is due.
+func (c *Conn) takeReply(p *pending) error {
+	return c.replies.handleNext(math.MaxInt32-wire.SizeLen, func(f *Frame) error { return c.handleReply(f, p) })
+}
+
+func (c *Conn) handleReply(f *Frame, p *pending) error {
 	if p == nil && c.unasked.Load() {
 		return Pass(f)
 	}
@@ -370,7 +407,10 @@ func (c *Conn) takeReply(f *Frame, p *pending) error {
 		c.brokerTime, c.timedKey = c.config.BrokerTime(p.header.Key), p.header.Key
 	}
 	c.brokerTime.Observe(time.Since(p.sent).Seconds())
-	c.oldest, f.Header = nil, p.header
+	if f.Header = p.header; p == c.oldest {
+		c.oldest = nil
+		c.owed.Add(-1)
+	}
 	return p.handle(f)
 }
 
@@ -388,8 +428,12 @@ func (c *Conn) peekOldest() *pending {
 func (c *Conn) delivered(replies int32) {
 	c.inFlight.Add(-replies)
 	c.dismissIfDrained()
+	hint(c.replied)
+}
+
+func hint(to chan<- struct{}) {
 	select {
-	case c.replied <- struct{}{}:
+	case to <- struct{}{}:
 	default:
 	}
 }
@@ -428,7 +472,7 @@ func (c *Conn) end(reading metrics.Peer, err error, oldest *pending) {
 	if failed, ok := errors.AsType[*sock.WriteError](err); ok {
 		e.Peer = failed.Peer
 	}
-	if oldest != nil {
+	if oldest != nil && oldest.promise == nil {
 		e.Awaited = &oldest.header
 	}
 	if !c.ending.CompareAndSwap(nil, e) && errors.Is(err, ErrPanic) {

@@ -52,10 +52,8 @@ type Conn struct {
 	// Reading and Writing run while such a call is under way.
 	Reading, Writing Stopwatch
 
-	options Options
-	// stream is tcp, or TLS on the same socket.
-	stream         net.Conn
-	tcp            *tcpConn
+	options        Options
+	socket         atomic.Pointer[socket]
 	received, sent prometheus.Counter
 
 	// window[start:end] has been read, and not yet consumed. An idle Conn has none.
@@ -70,17 +68,35 @@ type Conn struct {
 	awaiting, interrupted bool
 }
 
+type socket struct {
+	// stream is tcp, or TLS on top of that.
+	stream net.Conn
+	tcp    *tcpConn
+}
+
 // New takes over stream, which is tcp or TLS on top of that.
 func New(stream net.Conn, tcp *net.TCPConn, o Options) *Conn {
-	c := &Conn{options: o, stream: stream, tcp: newTCPConn(tcp)}
-	if stream == tcp {
-		c.stream = c.tcp
-	}
+	c := &Conn{options: o}
 	c.received, c.sent = o.Metrics.NetworkBytes(o.Peer)
+	c.Replace(stream, tcp)
 	return c
 }
 
-func (c *Conn) encrypted() bool { return c.stream != c.tcp }
+// Replace closes the socket, and goes on with another. It is for the reader, between
+// frames and while nobody writes.
+func (c *Conn) Replace(stream net.Conn, tcp *net.TCPConn) {
+	s := &socket{stream, newTCPConn(tcp)}
+	if stream == tcp {
+		s.stream = s.tcp
+	}
+	if old := c.socket.Swap(s); old != nil {
+		_ = old.tcp.Close()
+	}
+}
+
+func (c *Conn) stream() net.Conn { return c.socket.Load().stream }
+func (c *Conn) tcp() *tcpConn    { return c.socket.Load().tcp }
+func (c *Conn) encrypted() bool  { return c.stream() != c.tcp() }
 
 // Await waits for the first byte of a frame, for as long as it takes. Earlier
 // results of Peek and Bytes become invalid.
@@ -92,9 +108,9 @@ func (c *Conn) Await() (err error) {
 	c.setDeadline(true)
 	c.Reading.Start()
 	if c.encrypted() {
-		c.window, c.end, err = awaitByByte(c.stream, &c.first)
+		c.window, c.end, err = awaitByByte(c.stream(), &c.first)
 	} else {
-		c.window, c.end, err = c.tcp.await()
+		c.window, c.end, err = c.tcp().await()
 	}
 	c.Reading.Stop()
 	c.received.Add(float64(c.end))
@@ -121,7 +137,7 @@ func (c *Conn) Interrupt() {
 	defer c.mu.Unlock()
 	if c.interrupted = true; c.awaiting {
 		c.hasDeadline = true
-		_ = c.tcp.SetReadDeadline(time.Now()) // it fails on a closed socket, as the read will
+		_ = c.tcp().SetReadDeadline(time.Now()) // it fails on a closed socket, as the read will
 	}
 }
 
@@ -138,14 +154,14 @@ func (c *Conn) setDeadline(awaiting bool) {
 		return
 	}
 	c.hasDeadline = !deadline.IsZero()
-	_ = c.tcp.SetReadDeadline(deadline)
+	_ = c.tcp().SetReadDeadline(deadline)
 }
 
 // read is for inside a frame, or between frames if awaiting.
 func (c *Conn) read(p []byte, awaiting bool) (int, error) {
 	c.setDeadline(awaiting)
 	c.Reading.Start()
-	n, err := c.stream.Read(p)
+	n, err := c.stream().Read(p)
 	c.Reading.Stop()
 	c.received.Add(float64(n))
 	return n, c.timedOut(err)
@@ -158,12 +174,12 @@ func (c *Conn) Write(pieces ...[]byte) (err error) {
 	switch {
 	case len(pieces) == 1:
 		var written int
-		written, err = c.stream.Write(pieces[0])
+		written, err = c.stream().Write(pieces[0])
 		n = int64(written)
 	case c.encrypted():
-		n, err = new(net.Buffers(pieces)).WriteTo(c.stream)
+		n, err = new(net.Buffers(pieces)).WriteTo(c.stream())
 	default:
-		n, err = new(net.Buffers(pieces)).WriteTo(c.tcp.TCPConn)
+		n, err = new(net.Buffers(pieces)).WriteTo(c.tcp().TCPConn)
 	}
 	if c.sent.Add(float64(n)); c.options.Peer == metrics.Client {
 		c.options.Metrics.AddClientWriteWait(c.Writing.Elapsed())
@@ -184,7 +200,7 @@ func (c *Conn) Arrived() int {
 }
 
 // Unread is described at Arrived.
-func (c *Conn) Unread() int { return c.tcp.unread() }
+func (c *Conn) Unread() int { return c.tcp().unread() }
 
 // Gather has the kernel take in the next n bytes, and reports whether reading
 // them would no longer wait for the peer. Where the kernel cannot say, it would not.
@@ -193,38 +209,41 @@ func (c *Conn) Gather(n int) bool {
 	if n -= c.Buffered(); c.encrypted() {
 		n -= 2 * tlsRecord
 	}
-	return n <= 0 || c.tcp.gather(n)
+	return n <= 0 || c.tcp().gather(n)
 }
 
 // Flushed reports whether the peer's host has taken all that was written.
-func (c *Conn) Flushed() bool { return c.tcp.unsent() == 0 }
+func (c *Conn) Flushed() bool { return c.tcp().unsent() == 0 }
 
 // HungUp reports whether the end of the peer's input has reached this host.
-func (c *Conn) HungUp() bool { return c.tcp.hungUp() }
+func (c *Conn) HungUp() bool { return c.tcp().hungUp() }
+
+// HungUp is the same for a socket that is no Conn's.
+func HungUp(tcp *net.TCPConn) bool { return newTCPConn(tcp).hungUp() }
 
 // Closing fails only on a connection that has ended already, which its reader
 // finds out anyway.
 
 // Close never waits, as closing TLS may.
-func (c *Conn) Close() { _ = c.tcp.Close() }
+func (c *Conn) Close() { _ = c.tcp().Close() }
 
 // CloseRead wakes the reader, and leaves the writer alone.
 func (c *Conn) CloseRead() {
-	if c.tcp.CloseRead() != nil {
+	if c.tcp().CloseRead() != nil {
 		c.Close()
 	}
 }
 
 // CloseWrite takes leave in TLS too, which would otherwise end as if it had been cut.
 func (c *Conn) CloseWrite() {
-	if secured, ok := c.stream.(*tls.Conn); ok {
+	if secured, ok := c.stream().(*tls.Conn); ok {
 		_ = secured.CloseWrite()
 	}
 	c.CloseWriteTCP()
 }
 
 // CloseWriteTCP is CloseWrite with no word in TLS.
-func (c *Conn) CloseWriteTCP() { _ = c.tcp.CloseWrite() }
+func (c *Conn) CloseWriteTCP() { _ = c.tcp().CloseWrite() }
 
 // awaitByByte waits without a window. It costs a plain socket a second read, but not TLS.
 func awaitByByte(r io.Reader, first *[1]byte) (*[]byte, int, error) {

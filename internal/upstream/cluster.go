@@ -34,11 +34,11 @@ func (d *Dialer) admit(ctx context.Context, c *Conn) error {
 func (d *Dialer) chooseCluster(ctx context.Context, c *Conn) error {
 	chosen := c
 	for _, target := range d.bootstrap {
-		if target == c.target || d.clusterID.Load() != nil {
+		if target == c.peer.target || d.clusterID.Load() != nil {
 			break
 		}
 		limited, cancel := context.WithTimeout(ctx, d.network.Precedence)
-		earlier, err := d.dialTarget(limited, target, c.subject, d.open)
+		earlier, err := d.dialTarget(limited, target, c.peer.subject, d.open)
 		if cancel(); err != nil {
 			continue
 		}
@@ -51,7 +51,7 @@ func (d *Dialer) chooseCluster(ctx context.Context, c *Conn) error {
 		return ctx.Err() // the earlier ones have not had their time
 	}
 	if id := chosen.clusterID(); d.clusterID.CompareAndSwap(nil, &id) {
-		d.log.Info("staying with this cluster", "cluster_id", id, "broker", chosen.target)
+		d.log.Info("staying with this cluster", "cluster_id", id, "broker", chosen.peer.target)
 	}
 	return nil
 }
@@ -66,9 +66,9 @@ func (d *Dialer) noteCluster(c *Conn, id string) {
 	switch id {
 	case was.foreign:
 	case "":
-		d.log.Info("the broker is no longer of another cluster", "broker", c.target, "address", c.Address)
+		d.log.Info("the broker is no longer of another cluster", "broker", c.peer.target, "address", c.Address)
 	default:
 		d.log.Error("a broker of another cluster gets no requests; see upstream.bootstrap and upstream.cluster_id",
-			"broker", c.target, "address", c.Address, "broker_cluster_id", id, "cluster_id", *d.clusterID.Load())
+			"broker", c.peer.target, "address", c.Address, "broker_cluster_id", id, "cluster_id", *d.clusterID.Load())
 	}
 }

@@ -7,9 +7,11 @@ import (
 	"net"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/compat"
+	"kproxy/internal/metrics"
 	"kproxy/internal/wire"
 )
 
@@ -30,14 +32,30 @@ type Conn struct {
 	// only what was last heard at this address.
 	Versions compat.Versions
 
-	dialer                *Dialer
-	target, host, subject string
-	replies               *bufio.Reader
+	dialer *Dialer
+	peer   Peer
+	host   string
+	// received and sent, unless nil, count the bytes.
+	received, sent prometheus.Counter
+	replies        *bufio.Reader
 	// cluster is the broker's Metadata, once the connection is checked.
 	cluster *kmsg.MetadataResponse
 	// renewAt is set if kproxy's own login expires.
 	renewAt time.Time
 }
+
+// Peer is a broker, and whom it takes kproxy for. It is comparable.
+type Peer struct {
+	destination
+	// certificate is the subject of the one that kproxy showed, which a reload may change.
+	certificate string
+}
+
+// Peer returns the connection's.
+func (c *Conn) Peer() Peer { return c.peer }
+
+// CountBytes adds what Ask sends and receives from now on to network_bytes_total.
+func (c *Conn) CountBytes() { c.received, c.sent = c.dialer.metrics.NetworkBytes(metrics.Broker) }
 
 // RoundTrip sends req to a broker, and reads its reply into resp.
 type RoundTrip func(req kmsg.Request, resp kmsg.Response) error
@@ -48,7 +66,7 @@ func (c *Conn) Close() { _ = c.TCP.Close() } // it only fails if it is closed al
 // DialOther opens a connection to another broker for the same client, and so
 // with the same rights.
 func (c *Conn) DialOther(ctx context.Context, address string) (*Conn, error) {
-	return c.dialer.DialChecked(ctx, []string{address}, c.subject)
+	return c.dialer.DialChecked(ctx, []string{address}, c.peer.subject)
 }
 
 // Ask makes one round trip on a connection that carries no client's requests.
@@ -98,7 +116,10 @@ func (c *Conn) send(clientID string, requests ...kmsg.Request) (err error) {
 			return err
 		}
 	}
-	_, err = c.Stream.Write(frames)
+	n, err := c.Stream.Write(frames)
+	if c.sent != nil {
+		c.sent.Add(float64(n))
+	}
 	return err
 }
 
@@ -111,6 +132,8 @@ func (c *Conn) receive() ([]byte, error) {
 		return nil, err
 	}
 	frame := make([]byte, n)
-	_, err = io.ReadFull(c.replies, frame)
+	if n, err = io.ReadFull(c.replies, frame); c.received != nil {
+		c.received.Add(float64(n))
+	}
 	return frame, err
 }

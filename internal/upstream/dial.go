@@ -146,6 +146,23 @@ func (d *Dialer) DialChecked(ctx context.Context, targets []string, subject stri
 	if err != nil {
 		return nil, err
 	}
+	return checked(ctx, conn)
+}
+
+// DialPeer is DialChecked for the same broker as another connection's, with the same rights.
+func (d *Dialer) DialPeer(ctx context.Context, peer Peer) (*Conn, error) {
+	conn, err := d.openAdmitted(ctx, peer.destination)
+	if err != nil {
+		return nil, err
+	}
+	if conn.peer != peer {
+		conn.Close()
+		return nil, errors.New("kproxy's certificate now names another principal")
+	}
+	return checked(ctx, conn)
+}
+
+func checked(ctx context.Context, conn *Conn) (*Conn, error) {
 	if err := conn.within(ctx, func() error { return conn.Check(ctx, conn.ask, nil, false) }); err != nil {
 		conn.Close()
 		return nil, err

@@ -73,6 +73,10 @@ func (d *Dialer) connect(ctx context.Context, to destination) (*Conn, error) {
 	if conn.host = host; config == nil {
 		return conn, nil
 	}
+	if config.GetClientCertificate != nil {
+		shown, _ := config.GetClientCertificate(nil) // it only returns what it has
+		conn.peer.certificate = string(shown.Leaf.RawSubject)
+	}
 	secured := tls.Client(conn.TCP, config)
 	if err := secured.HandshakeContext(ctx); err != nil {
 		conn.Close()
@@ -88,7 +92,7 @@ func (d *Dialer) connectTCP(ctx context.Context, to destination) (*Conn, error) 
 		return nil, fmt.Errorf("%w: %w: %w", ErrUnreachable, errDial, err)
 	}
 	d.update(to.address, func(e *endpoint) { e.down = false })
-	return &Conn{Stream: raw, TCP: raw.(*net.TCPConn), Address: to.address, dialer: d, target: to.target, subject: to.subject}, nil
+	return &Conn{Stream: raw, TCP: raw.(*net.TCPConn), Address: to.address, dialer: d, peer: Peer{destination: to}}, nil
 }
 
 func likelyCause(handshake error) string {

@@ -19,10 +19,12 @@ const (
 	topicIDs                              = 13 // of Produce and Fetch
 )
 
-// Visitor is shown a frame's topics and records. Either function may be nil.
+// Visitor is shown a frame's topics and records. Any function may be nil.
 type Visitor struct {
 	// Topic gets the name or, from v13, the id. It is valid until the function returns.
 	Topic func(topic []byte)
+	// Partition is for Produce requests, and comes before the partition's Records.
+	Partition func(index int32)
 	// Records must read exactly n bytes, which are of the latest topic.
 	Records func(r *Reader, n int)
 }
@@ -47,9 +49,13 @@ func (r *Reader) records(v Visitor) {
 
 // ProduceOutline is what WalkProduce has found, as far as it came.
 type ProduceOutline struct {
-	// HasAcks is true once Acks is known, and HasTopics once every topic was visited.
-	HasAcks, HasTopics bool
-	Acks               int16
+	// HasAcks is true once Acks is known, HasTopics once every topic was visited,
+	// and HasPartitions once every partition was.
+	HasAcks, HasTopics, HasPartitions bool
+	Acks                              int16
+	TimeoutMillis                     int32
+	// Transactional is true if it has a transactional id.
+	Transactional bool
 	// Entries counts topics, partitions and tagged fields. Decoding costs memory by
 	// the entry, and a frame large enough for records could hold millions.
 	Entries int
@@ -57,21 +63,24 @@ type ProduceOutline struct {
 
 // WalkProduce goes through a Produce request.
 func WalkProduce(r *Reader, version int16, v Visitor) (o ProduceOutline) {
-	o.Acks = r.acks(version)
+	o.Acks, o.Transactional = r.acks(version)
 	o.HasAcks = r.err == nil
-	r.Int32() // the timeout
+	o.TimeoutMillis = r.Int32()
 	for left := range r.each {
 		r.topic(version, v)
 		o.HasTopics = left == 0 && r.err == nil
-		for range r.each {
-			r.Int32()
+		for left := range r.each {
+			if index := r.Int32(); r.err == nil && v.Partition != nil {
+				v.Partition(index)
+			}
+			o.HasPartitions = o.HasTopics && left == 0 && r.err == nil
 			r.records(v)
 			r.endStruct()
 		}
 		r.endStruct()
 	}
 	r.endStruct()
-	o.HasTopics, o.Entries = o.HasTopics || r.err == nil, r.entries
+	o.HasTopics, o.HasPartitions, o.Entries = o.HasTopics || r.err == nil, o.HasPartitions || r.err == nil, r.entries
 	return o
 }
 
@@ -81,15 +90,18 @@ func IsOneWay(start []byte) bool {
 		return false
 	}
 	r := NewReader(start, len(start), nil)
-	return r.acks(int16(be.Uint16(start[SizeLen+2:]))) == 0 && r.err == nil
+	acks, _ := r.acks(int16(be.Uint16(start[SizeLen+2:])))
+	return acks == 0 && r.err == nil
 }
 
 // acks reads a Produce request up to that field.
-func (r *Reader) acks(version int16) int16 {
+func (r *Reader) acks(version int16) (acks int16, transactional bool) {
 	if r.skipRequestHeader(version >= produceFlexible); version >= produceTransactional {
-		r.Skip(r.stringLen(), nil)
+		n := r.stringLen()
+		r.Skip(n, nil)
+		transactional = n > 0
 	}
-	return r.Int16()
+	return r.Int16(), transactional
 }
 
 // WalkProduceReply goes through a reply from v5 on. It is plain if it surely

@@ -1,0 +1,178 @@
+// Package merge gathers the small writes of producers that are not idempotent, and
+// gives a broker one batch for each partition.
+//
+// Nothing here makes a client wait for room. What a Group cannot take just now goes on
+// the client's own connection, as it would with no rule.
+package merge
+
+import (
+	"context"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/codec"
+	"kproxy/internal/budget"
+	"kproxy/internal/metrics"
+	"kproxy/internal/record"
+	"kproxy/internal/rules"
+	"kproxy/internal/upstream"
+)
+
+const (
+	// A group costs a goroutine, and a shared one a connection too.
+	ownGroupBytes, sharedGroupBytes = 16 << 10, 64 << 10
+	// connectWait is how long a new group's first writes wait for its connection.
+	connectWait = 250 * time.Millisecond
+)
+
+// Key is all that a broker judges a write by, but for its records.
+type Key struct {
+	Peer upstream.Peer
+	// Owner is set for a client with its own SASL login, whose connection no other can share.
+	Owner         *Producer
+	ClientID      string
+	Acks, Version int16
+	// Timeout is from TimeoutClass.
+	Timeout int
+	Rule    rules.Merging
+}
+
+// TimeoutClass keeps a producer with a short timeout from timing others out. Only
+// acks=-1 has a use for one.
+func TimeoutClass(acks int16, millis int32) int {
+	if acks != -1 {
+		return 0
+	}
+	return bits.Len32(uint32(max(millis, 0)))
+}
+
+func (k *Key) cost() int {
+	if k.Owner != nil {
+		return ownGroupBytes + len(k.ClientID)
+	}
+	return sharedGroupBytes + len(k.ClientID)
+}
+
+// Sender is a group's way to its broker, for one goroutine.
+type Sender interface {
+	// Connect comes before each request, and does nothing while the connection is good.
+	Connect(ctx context.Context) error
+	// Compress gives a merged batch the rule's codec, or else the one that its records came in.
+	Compress(to Partition, plain record.Batch, came codec.Codec) (record.Batch, error)
+	// Produce makes one round trip. After an error the request may have been stored.
+	Produce(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.ProduceResponse, error)
+	Close()
+}
+
+// Options configure a Pool.
+type Options struct {
+	// Account is charged for groups and writes, up to half of MemoryBytes each.
+	Account     *budget.Account
+	MemoryBytes int
+	// MaxBatchBytes bounds a merged batch before it is compressed.
+	MaxBatchBytes int
+	Metrics       *metrics.Metrics
+	// Overdue is when a round trip has become slow, and Idle when a group ends for want of writes.
+	Overdue, Idle time.Duration
+}
+
+// Pool is the groups of one proxy. It is safe for concurrent use.
+type Pool struct {
+	options Options
+	ctx     context.Context // the proxy's lifetime
+	running sync.WaitGroup
+	// Groups and writes have a share each, so that neither crowds the other out.
+	forGroups, forWrites share
+
+	mu     sync.Mutex
+	groups map[Key]*Group
+	// fullAt is when a group was last refused for want of room.
+	fullAt time.Time
+}
+
+// NewPool returns a Pool whose groups end with ctx.
+func NewPool(ctx context.Context, o Options) *Pool {
+	p := &Pool{options: o, ctx: ctx, groups: map[Key]*Group{}}
+	lease := o.Account.Open(ctx, 0, nil)
+	p.forGroups.lease, p.forGroups.limit = lease, o.MemoryBytes/2
+	p.forWrites.lease, p.forWrites.limit = lease, o.MemoryBytes/2
+	return p
+}
+
+// Wait returns once the groups have ended.
+func (p *Pool) Wait() { p.running.Wait() }
+
+// Group returns key's, if it takes writes just now. A new one gets a Sender from open.
+func (p *Pool) Group(key Key, open func() Sender) (*Group, Reason) {
+	g := p.find(key, open)
+	if g == nil {
+		return nil, NoConnection
+	}
+	select {
+	case <-g.connected:
+	default:
+		select {
+		case <-g.connected:
+		case <-time.After(connectWait - time.Since(g.created)):
+			return nil, NoConnection
+		}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if reason := g.refusal(); reason != "" {
+		return nil, reason
+	}
+	return g, ""
+}
+
+func (p *Pool) find(key Key, open func() Sender) *Group {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if g := p.groups[key]; g != nil {
+		return g
+	}
+	if !p.forGroups.take(key.cost()) {
+		p.fullAt = time.Now()
+		return nil
+	}
+	g := newGroup(p, key, open())
+	p.groups[key] = g
+	p.running.Go(func() {
+		g.run()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.groups, key)
+		p.forGroups.give(key.cost())
+	})
+	return g
+}
+
+func (p *Pool) wasFullSince(t time.Time) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.fullAt.After(t)
+}
+
+// share is a part of an account that is never waited for.
+type share struct {
+	lease *budget.Lease
+	limit int
+	used  atomic.Int64
+}
+
+func (s *share) take(n int) bool {
+	if s.used.Add(int64(n)) <= int64(s.limit) && s.lease.TryCharge(n) {
+		return true
+	}
+	s.used.Add(-int64(n))
+	return false
+}
+
+func (s *share) give(n int) {
+	s.used.Add(-int64(n))
+	s.lease.Refund(n)
+}

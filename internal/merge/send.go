@@ -1,0 +1,316 @@
+package merge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/codec"
+	"kproxy/internal/record"
+	"kproxy/internal/relay"
+	"kproxy/internal/wire"
+)
+
+const (
+	// leastToCompress is because a smaller batch saves the broker less than it costs to open.
+	leastToCompress = 1 << 10
+	// forgetLimits lets a topic's max.message.bytes be raised.
+	forgetLimits = 10 * time.Minute
+)
+
+var errLeft = errors.New("the client left while its write waited for the broker")
+
+// merged is the batches of one partition that go to the broker as one.
+type merged struct {
+	batches []*Batch
+	// size is the most that it comes to before it is compressed.
+	size int
+	// codec and bytes are of what was sent.
+	codec codec.Codec
+	bytes int
+	reply *kmsg.ProduceResponseTopicPartition
+}
+
+func (m *merged) to() Partition { return m.batches[0].To }
+
+// send makes one request of what is queued, and deals with its reply.
+func (g *Group) send() {
+	parts, start := g.take(), time.Now()
+	var resp *kmsg.ProduceResponse
+	err := relay.Recovering(func() (err error) {
+		if len(parts) > 0 {
+			resp, err = g.roundTrip(parts)
+		}
+		return err
+	})
+	// One slow partition holds up the group's others, which on their own connections it would not.
+	if took := time.Since(start); took > g.pool.options.Overdue {
+		g.rest(Busy, min(4*took, longestRest))
+	}
+	g.mu.Lock()
+	g.sentAt = time.Time{}
+	g.mu.Unlock()
+	for _, m := range parts {
+		switch {
+		case m.reply == nil:
+			for _, b := range m.batches {
+				g.fail(b, cmp.Or(err, fmt.Errorf("%w: the reply to a merged write leaves out its partition", wire.ErrMalformed)))
+			}
+		case len(m.batches) > 1 && blamesOne(m.reply.ErrorCode):
+			g.split(m)
+		default:
+			g.answer(m, resp)
+		}
+	}
+}
+
+// take removes from each queue as much as can be one batch.
+func (g *Group) take() (parts []*merged) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for to, q := range g.queues {
+		m, limit := &merged{size: record.HeaderLen}, min(g.limits.of(to), g.pool.options.MaxBatchBytes)
+		for len(q.batches) > 0 {
+			b := q.batches[0]
+			size := record.JoinedLen(b.Plain)
+			if err := g.dropped(b.write); err != nil {
+				g.fail(b, err)
+			} else if m.admits(b, limit) {
+				m.batches, m.size = append(m.batches, b), m.size+size
+			} else {
+				break
+			}
+			q.batches, q.bytes = q.batches[1:], q.bytes-size
+		}
+		if len(m.batches) > 0 {
+			parts = append(parts, m)
+		}
+		if len(q.batches) == 0 {
+			delete(g.queues, to)
+		}
+	}
+	// What is left has waited already, and still counts towards the queue's bound.
+	g.hurried, g.heldBack, g.sentAt, g.queued = len(g.queues) > 0, false, time.Now(), 0
+	for _, q := range g.queues {
+		for _, b := range q.batches {
+			g.queued += b.write.cost / len(b.write.Batches)
+		}
+	}
+	return parts
+}
+
+// dropped returns why w must not be sent, if so. A client that has long left may have
+// written again by now, and after a write that may be lost, the next would leave a gap.
+func (g *Group) dropped(w *Write) error {
+	if w.Producer.Context.Err() != nil && time.Since(w.added) > g.pool.options.Overdue {
+		return errLeft
+	}
+	return w.Producer.lose(nil)
+}
+
+func (m *merged) admits(b *Batch, limit int) bool {
+	switch n := len(m.batches); {
+	case n == 0:
+		return true
+	case m.batches[n-1].last || m.size+record.JoinedLen(b.Plain) > limit:
+		return false
+	case !b.Times.Fit(m.batches[0].Times.First):
+		b.write.Producer.leaveOut(Timestamps) // or each of its writes could cost all a round trip
+		return false
+	default:
+		return true
+	}
+}
+
+// roundTrip gives each of parts its reply, if the broker has one for it.
+func (g *Group) roundTrip(parts []*merged) (*kmsg.ProduceResponse, error) {
+	req := &kmsg.ProduceRequest{Version: g.key.Version, Acks: g.key.Acks, TimeoutMillis: parts[0].batches[0].write.TimeoutMillis}
+	topics, sent := map[Partition]int{}, make(map[Partition]*merged, len(parts))
+	var producers []*Producer
+	for _, m := range parts {
+		batch, err := g.encode(m)
+		if err != nil {
+			return nil, err
+		}
+		m.codec, m.bytes, sent[m.to()] = batch.Codec(), len(batch), m
+		topic := m.to().topic()
+		if _, listed := topics[topic]; !listed {
+			topics[topic], req.Topics = len(req.Topics), append(req.Topics, kmsg.ProduceRequestTopic{Topic: topic.Topic, TopicID: topic.TopicID})
+		}
+		t := &req.Topics[topics[topic]]
+		t.Partitions = append(t.Partitions, kmsg.ProduceRequestTopicPartition{Partition: m.to().Index, Records: batch})
+		for _, b := range m.batches {
+			req.TimeoutMillis, producers = min(req.TimeoutMillis, b.write.TimeoutMillis), append(producers, b.write.Producer)
+		}
+	}
+	ctx, cancel := g.whileAwaited(producers)
+	defer cancel()
+	if err := g.sender.Connect(ctx); err != nil {
+		g.rest(NoConnection, g.pool.options.Idle)
+		return nil, fmt.Errorf("connecting for a merged write: %w", err)
+	}
+	resp, err := g.sender.Produce(ctx, req)
+	if err != nil {
+		return nil, fmt.Errorf("awaiting the reply to a merged write: %w", err)
+	}
+	for _, t := range resp.Topics {
+		for i, p := range t.Partitions {
+			if m := sent[Partition{t.Topic, t.TopicID, p.Partition}]; m != nil {
+				m.reply = &t.Partitions[i]
+			}
+		}
+	}
+	return resp, nil
+}
+
+func (p Partition) topic() Partition { return Partition{Topic: p.Topic, TopicID: p.TopicID} }
+
+// whileAwaited is in place of a timeout. A broker gets as long as any of the producers gives it.
+func (g *Group) whileAwaited(producers []*Producer) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(g.pool.ctx)
+	overdue := time.AfterFunc(g.pool.options.Overdue, func() {
+		for _, p := range producers {
+			select {
+			case <-p.Context.Done():
+			case <-ctx.Done():
+			}
+		}
+		cancel()
+	})
+	return ctx, func() {
+		overdue.Stop()
+		cancel()
+	}
+}
+
+func (g *Group) encode(m *merged) (record.Batch, error) {
+	first, target := m.batches[0], g.key.Rule.Target
+	if len(m.batches) == 1 && first.Packed != nil && (!target.Recompress || target.Codec == first.Codec) {
+		return first.Packed, nil
+	}
+	plain, came := make([]record.Batch, len(m.batches)), codec.None
+	for i, b := range m.batches {
+		plain[i], came = b.Plain, cmp.Or(came, b.Codec)
+	}
+	joined, err := record.Join(plain)
+	if err != nil || len(joined) < leastToCompress {
+		return joined, err
+	}
+	return g.sender.Compress(m.to(), joined, came)
+}
+
+// blamesOne reports whether an error means that nothing was stored, and could be
+// due to one record, or to the merging. No other is ever followed by a resend.
+func blamesOne(code int16) bool {
+	return isTooLarge(code) || code == kerr.CorruptMessage.Code || code == kerr.InvalidTimestamp.Code || code == kerr.InvalidRecord.Code
+}
+
+func isTooLarge(code int16) bool {
+	return code == kerr.MessageTooLarge.Code || code == kerr.RecordListTooLarge.Code
+}
+
+// split puts a refused batch back at the front of its queue, in parts: those that the
+// broker blames each by themselves, or else in halves.
+func (g *Group) split(m *merged) {
+	batches, blamed := m.batches, false
+	ends := make([]int, len(batches))
+	for i, records := 0, 0; i < len(batches); i++ {
+		records += batches[i].Plain.Count()
+		ends[i] = records
+	}
+	for _, e := range m.reply.ErrorRecords {
+		if i, _ := slices.BinarySearch(ends, int(e.RelativeOffset)+1); i < len(batches) {
+			batches[max(i-1, 0)].last, batches[i].last, blamed = true, true, true
+		}
+	}
+	if batches[len(batches)-1].last = true; !blamed {
+		batches[len(batches)/2-1].last = true
+	}
+	if isTooLarge(m.reply.ErrorCode) {
+		g.limits.lower(m.to(), m.size/2)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	q := g.queueOf(m.to())
+	q.batches, q.bytes, g.hurried = slices.Concat(batches, q.batches), q.bytes+m.size-record.HeaderLen, true
+}
+
+// answer gives each batch the reply, with its own offset.
+func (g *Group) answer(m *merged, resp *kmsg.ProduceResponse) {
+	var records int
+	for _, b := range m.batches {
+		records += b.Plain.Count()
+	}
+	g.pool.options.Metrics.AddMerged(len(m.batches), 1, records)
+	if len(m.batches) > 1 {
+		g.mergedAt = time.Now()
+	}
+	offset, bytesLeft, sizeLeft := m.reply.BaseOffset, m.bytes, m.size-record.HeaderLen
+	for i, b := range m.batches {
+		w, size := b.write, record.JoinedLen(b.Plain)
+		b.Reply, b.Stored = *m.reply, Stored{Codec: m.codec, Batches: 1 - min(i, 1), Bytes: int(int64(bytesLeft) * int64(size) / int64(sizeLeft))}
+		if b.Reply.BaseOffset = offset; m.reply.ErrorCode != 0 || m.reply.BaseOffset < 0 {
+			b.Reply.BaseOffset = -1
+		}
+		if blamesOne(m.reply.ErrorCode) {
+			w.Producer.leaveOut(Refused)
+		}
+		if m.reply.ErrorCode != 0 && len(resp.Brokers) > 0 {
+			w.Brokers = resp.Brokers
+		}
+		w.ThrottleMillis, w.merged = max(w.ThrottleMillis, resp.ThrottleMillis), w.merged || len(m.batches) > 1
+		offset, bytesLeft, sizeLeft = offset+int64(b.Plain.Count()), bytesLeft-b.Stored.Bytes, sizeLeft-size
+		g.finish(b)
+	}
+}
+
+func (g *Group) fail(b *Batch, err error) {
+	b.write.Err = b.write.Producer.lose(err)
+	g.finish(b)
+}
+
+// finish lets go of the records at once, since the client may never read its reply.
+func (g *Group) finish(b *Batch) {
+	w := b.write
+	b.Plain, b.Packed = nil, nil
+	if w.left--; w.left > 0 {
+		return
+	}
+	switch {
+	case w.merged || w.Err != nil:
+	case g.key.Owner != nil:
+		g.pool.options.Metrics.AddNotMerged(string(OwnLogin), 1)
+	default:
+		g.pool.options.Metrics.AddNotMerged(string(Alone), 1)
+	}
+	g.pool.forWrites.give(w.cost)
+	w.Producer.end()
+	w.Done()
+}
+
+// topicLimits are the sizes to which the batches of topics that refused larger ones are held.
+type topicLimits struct {
+	bytes map[Partition]int
+	since time.Time
+}
+
+func (l *topicLimits) of(p Partition) int {
+	if l.bytes != nil && time.Since(l.since) > forgetLimits {
+		l.bytes = nil
+	}
+	return cmp.Or(l.bytes[p.topic()], math.MaxInt)
+}
+
+func (l *topicLimits) lower(p Partition, bytes int) {
+	if bytes = min(bytes, l.of(p)); l.bytes == nil {
+		l.bytes, l.since = map[Partition]int{}, time.Now()
+	}
+	l.bytes[p.topic()] = bytes
+}
