@@ -37,6 +37,10 @@ type Group struct {
 	first, latest time.Time
 	// hurried ends a wait, and so does heldBack unless it is a probe.
 	hurried, heldBack bool
+	// returning counts the held-back producers that have just been answered. They are
+	// awaited until returnBy, or else they and the others would take turns for ever.
+	returning int
+	returnBy  time.Time
 	// sentAt is zero unless a request is in flight.
 	sentAt time.Time
 	// Until restUntil it takes no writes, for restReason.
@@ -98,7 +102,9 @@ func (g *Group) Add(w *Write) Reason {
 		g.first = w.added
 	}
 	g.latest, g.queued = w.added, g.queued+w.cost
-	g.heldBack = w.Producer.begin(g, w.added) || g.heldBack
+	if w.heldBack = w.Producer.begin(g, w.added); w.heldBack {
+		g.heldBack, g.returning = true, g.returning-1
+	}
 	g.hurried = g.hurried || g.queued > g.maxQueued()/2
 	for i := range w.Batches {
 		b := &w.Batches[i]
@@ -106,7 +112,7 @@ func (g *Group) Add(w *Write) Reason {
 		b.write, q.batches, q.bytes = w, append(q.batches, b), q.bytes+record.JoinedLen(b.Plain)
 		g.hurried = g.hurried || q.bytes >= g.pool.options.MaxBatchBytes
 	}
-	if begins || g.hurried || g.heldBack {
+	if begins || g.hurried || w.heldBack {
 		g.wake()
 	}
 	return ""
@@ -187,8 +193,7 @@ func (g *Group) sleep(d time.Duration) {
 	}
 }
 
-// gather waits for more writes. Producers that await their replies send none
-// meanwhile, so a wait is at most twice as long as the last one had a use for.
+// gather waits for more writes.
 func (g *Group) gather() {
 	most, wait := g.key.Rule.MaxWait, g.wait
 	g.sinceProbe++
@@ -198,16 +203,47 @@ func (g *Group) gather() {
 	}
 	for g.pool.ctx.Err() == nil {
 		g.mu.Lock()
-		cut, left, used := g.hurried || g.heldBack && !probe, wait-time.Since(g.first), g.latest.Sub(g.first)
-		if g.mu.Unlock(); cut {
-			return
+		left, used, learns := wait-time.Since(g.first), g.latest.Sub(g.first), true
+		switch heldBack := g.heldBack && !probe; {
+		case g.hurried, heldBack && g.returning <= 0:
+			left, learns = 0, false
+		case heldBack:
+			left, learns = time.Until(g.returnBy), false
 		}
-		if left <= 0 {
-			if g.wait = min(max(2*used, g.wait/2), most); g.wait < most/16 {
-				g.wait = 0
+		if g.mu.Unlock(); left <= 0 {
+			if learns {
+				g.learn(used)
 			}
 			return
 		}
 		g.sleep(left)
+	}
+}
+
+// learn makes the next wait twice as long as the last one had a use for. Producers
+// that await their replies send nothing meanwhile.
+func (g *Group) learn(used time.Duration) {
+	most := g.key.Rule.MaxWait
+	if g.wait = min(max(2*used, g.wait/2), most); g.wait < most/16 {
+		g.wait = 0
+	}
+}
+
+// noteReply notes the end of a round trip, before its writes are answered.
+func (g *Group) noteReply(parts []*merged) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now, took := time.Now(), time.Since(g.sentAt)
+	// One slow partition holds up the group's others, which on their own connections it would not.
+	if took > g.pool.options.Overdue {
+		g.restUntil, g.restReason = now.Add(min(4*took, longestRest)), Busy
+	}
+	g.sentAt, g.returning, g.returnBy = time.Time{}, 0, now.Add(min(took/2, g.key.Rule.MaxWait))
+	for _, m := range parts {
+		for _, b := range m.batches {
+			if b.write.heldBack && b == &b.write.Batches[0] {
+				g.returning++
+			}
+		}
 	}
 }

@@ -42,7 +42,7 @@ func (m *merged) to() Partition { return m.batches[0].To }
 
 // send makes one request of what is queued, and deals with its reply.
 func (g *Group) send() {
-	parts, start := g.take(), time.Now()
+	parts := g.take()
 	var resp *kmsg.ProduceResponse
 	err := relay.Recovering(func() (err error) {
 		if len(parts) > 0 {
@@ -50,13 +50,7 @@ func (g *Group) send() {
 		}
 		return err
 	})
-	// One slow partition holds up the group's others, which on their own connections it would not.
-	if took := time.Since(start); took > g.pool.options.Overdue {
-		g.rest(Busy, min(4*took, longestRest))
-	}
-	g.mu.Lock()
-	g.sentAt = time.Time{}
-	g.mu.Unlock()
+	g.noteReply(parts)
 	for _, m := range parts {
 		switch {
 		case m.reply == nil:

@@ -37,9 +37,9 @@ type Write struct {
 	ThrottleMillis int32
 	Brokers        []kmsg.ProduceResponseBroker
 
-	added      time.Time
-	cost, left int
-	merged     bool
+	added            time.Time
+	cost, left       int
+	merged, heldBack bool
 }
 
 // Batch is a write's records for one partition.

@@ -212,7 +212,11 @@ func duration(millis int32) time.Duration { return time.Duration(max(millis, 0))
 
 // outlineOf is what WalkProduce should find in req.
 func outlineOf(headerTags Tags, req *kmsg.ProduceRequest) (o ProduceOutline, v visits) {
-	o = ProduceOutline{HasAcks: true, HasTopics: true, Acks: req.Acks, Entries: 2 + req.UnknownTags.Len()} // the header and the body
+	o = ProduceOutline{
+		HasAcks: true, HasTopics: true, HasPartitions: true, Acks: req.Acks, TimeoutMillis: req.TimeoutMillis,
+		Transactional: req.TransactionID != nil && *req.TransactionID != "",
+		Entries:       2 + req.UnknownTags.Len(), // the header and the body
+	}
 	o.Entries += int((&kbin.Reader{Src: headerTags}).Uvarint())
 	for _, topic := range req.Topics {
 		o.Entries += 1 + topic.UnknownTags.Len()
@@ -238,7 +242,14 @@ func TestWalkProduceSeesWhatKmsgDecodes(t *testing.T) {
 
 		for range 20 { // what a head shows is true of the whole
 			head, topics := frame[:s.rng.IntN(1+len(frame)>>s.rng.IntN(8))], 0
-			got = WalkProduce(new(NewReader(head, len(frame), nil)), s.version, Visitor{Topic: func([]byte) { topics++ }})
+			unseen := 0
+			for _, topic := range req.Topics {
+				unseen += len(topic.Partitions)
+			}
+			got = WalkProduce(new(NewReader(head, len(frame), nil)), s.version, Visitor{Topic: func([]byte) { topics++ }, Partition: func(int32) { unseen-- }})
+			if got.HasPartitions && unseen != 0 {
+				s.Fatalf("a head that lacks %d partitions gives %+v", unseen, got)
+			}
 			if got.HasAcks && got.Acks != req.Acks || got.HasTopics && topics != len(req.Topics) || topics > 0 && topics == len(req.Topics) && !got.HasTopics {
 				s.Fatalf("a head with %d of %d topics gives %+v", topics, len(req.Topics), got)
 			}

@@ -1,0 +1,142 @@
+package merge
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/codec"
+	"kproxy/internal/batchtest"
+	"kproxy/internal/brokertest"
+	"kproxy/internal/budget"
+	"kproxy/internal/metrics"
+	"kproxy/internal/record"
+	"kproxy/internal/rules"
+)
+
+// These tests run on a simulated clock, with a broker that takes roundTrip for any request.
+const roundTrip, runTime = time.Millisecond, 10 * time.Second
+
+type broker struct{ requests int }
+
+func (*broker) Connect(context.Context) error { return nil }
+func (*broker) Close()                        {}
+
+func (*broker) Compress(_ Partition, plain record.Batch, _ codec.Codec) (record.Batch, error) {
+	return plain, nil
+}
+
+func (b *broker) Produce(_ context.Context, req *kmsg.ProduceRequest) (*kmsg.ProduceResponse, error) {
+	b.requests++
+	time.Sleep(roundTrip)
+	return brokertest.Acknowledge(req), nil
+}
+
+// load is some producers alike. One with a period keeps to it if it can; one without
+// pauses after each reply. Only a pipelining one writes before it has the last reply.
+type load struct {
+	producers     int
+	period, pause time.Duration
+	pipelines     bool
+}
+
+type outcome struct {
+	// writes are by load.
+	writes   []int
+	requests int
+	longest  time.Duration
+}
+
+func simulate(t *testing.T, maxWait time.Duration, loads ...load) (o outcome) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		pool := NewPool(ctx, Options{
+			Account: budget.NewAccount(64 << 20), MemoryBytes: 32 << 20, MaxBatchBytes: 1 << 20,
+			Metrics: metrics.New(nil, metrics.Options{}), Overdue: time.Second, Idle: time.Minute,
+		})
+		var b broker
+		group, _ := pool.Group(Key{Rule: rules.Merging{MaxWait: maxWait}}, func() Sender { return &b })
+		var mu sync.Mutex
+		var producing sync.WaitGroup
+		o.writes = make([]int, len(loads))
+		rng, end := rand.New(rand.NewPCG(1, 1)), time.Now().Add(runTime)
+		write := func(p *Producer, load int) <-chan struct{} {
+			done, start := make(chan struct{}), time.Now()
+			producing.Add(1)
+			w := &Write{Producer: p, Batches: []Batch{{Plain: batchtest.V2(codec.None, batchtest.Text(0, 1))}}, Done: func() {
+				mu.Lock()
+				defer mu.Unlock()
+				o.writes[load], o.longest = o.writes[load]+1, max(o.longest, time.Since(start))
+				close(done)
+				producing.Done()
+			}}
+			if reason := group.Add(w); reason != "" {
+				panic(reason)
+			}
+			return done
+		}
+		for i, l := range loads {
+			for range l.producers {
+				p, due := &Producer{Context: ctx}, time.Now().Add(time.Duration(rng.Int64N(int64(l.period)+1)))
+				producing.Go(func() {
+					for ; time.Now().Before(end); due = due.Add(l.period) {
+						time.Sleep(max(time.Until(due), l.pause))
+						if done := write(p, i); !l.pipelines {
+							<-done
+						}
+					}
+				})
+			}
+		}
+		producing.Wait()
+		cancel()
+		pool.Wait()
+		o.requests = b.requests
+	})
+	if o.longest > maxWait+2*roundTrip {
+		t.Errorf("%+v: a write took %v", loads, o.longest)
+	}
+	return o
+}
+
+func TestWaitingDoesNotHoldBackProducersThatAwaitTheirReplies(t *testing.T) {
+	crowd := load{producers: 100, period: 100 * time.Millisecond}
+	for _, maxWait := range []time.Duration{20 * time.Millisecond, 100 * time.Millisecond} {
+		for _, loads := range [][]load{
+			{{producers: 1, pause: 100 * time.Microsecond}},
+			{{producers: 4, pause: 100 * time.Microsecond}},
+			{{producers: 4, pause: 10 * time.Millisecond}}, // as from another zone
+			{{producers: 1, pause: 2 * time.Millisecond}, crowd},
+		} {
+			l := loads[0]
+			direct := l.producers * int(runTime/(l.pause+roundTrip))
+			if got := simulate(t, maxWait, loads...).writes[0]; got < direct*7/10 {
+				t.Errorf("max_wait %v, %+v: %d writes, and %d directly", maxWait, loads, got, direct)
+			}
+		}
+	}
+}
+
+func TestAWaitThatGathersWritesIsKept(t *testing.T) {
+	const maxWait = 20 * time.Millisecond
+	for _, l := range []load{
+		{producers: 100, period: time.Second / 30},
+		{producers: 1, period: time.Second / 2000, pipelines: true},
+		{producers: 1, period: time.Second / 400, pipelines: true},
+	} {
+		if o := simulate(t, maxWait, l); o.requests > int(runTime/maxWait)*11/10 {
+			t.Errorf("%+v: %d writes took %d requests", l, o.writes[0], o.requests)
+		}
+	}
+}
+
+func TestWithNoWaitWritesGatherDuringARoundTrip(t *testing.T) {
+	if o := simulate(t, 0, load{producers: 100, period: 10 * time.Millisecond}); o.writes[0] < 9*o.requests {
+		t.Errorf("%d writes took %d requests", o.writes[0], o.requests)
+	}
+}
