@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -92,6 +93,21 @@ func TestPredictionsAreTheSizesOfTheBatchesThatAConsumerWouldGet(t *testing.T) {
 	}
 	if !reflect.DeepEqual(got.Formats, wantFormats) {
 		t.Errorf("the formats are %+v, want %+v", got.Formats, wantFormats)
+	}
+}
+
+func TestCodecsAreNotSetUpForEachBatch(t *testing.T) {
+	allocated := func(batches int) int64 {
+		log := inBatches(codec.None, 1, paced(batches, 2))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		analyzed(t, log)
+		runtime.ReadMemStats(&after)
+		return int64(after.TotalAlloc - before.TotalAlloc)
+	}
+	// The contexts of all the codecs take megabytes.
+	if each := (allocated(600) - allocated(100)) / 500; each > 500<<10 {
+		t.Errorf("each further batch takes %d bytes", each)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"time"
 
 	"kproxy/codec"
 	"kproxy/rewrite"
@@ -41,7 +40,7 @@ func (c choice) target(merge rewrite.Merge) rewrite.Target {
 
 // measure fills in what each choice and each format would make of the runs.
 func (t *topic) measure(runs []run, line progress) error {
-	m := meter{sampleBytes: t.Sample.Bytes}
+	m := meter{sampleBytes: t.Sample.Bytes, rewriter: rewrite.New(rewrite.Limits{MaxDecompressedBytes: maxDecompressedBytes})}
 	single, backlog := alone(runs), catchingUp(runs)
 	var tail [][]byte
 	if t.Sample.RecordsPerSecond > 0 {
@@ -50,13 +49,13 @@ func (t *topic) measure(runs []run, line progress) error {
 		t.notef("the batches have no timestamps, or none that differ, so there is no rate to tail them at")
 	}
 
-	t.Sample.DecompressCPUSeconds = min(m.readingCPU(backlog), m.readingCPU(backlog)).Seconds() // as in tryWarm
+	t.Sample.DecompressCPUSeconds = m.watch.decompressing(backlog).Seconds()
 	for _, c := range choices {
 		line.show(codecLabel(c.codec.String(), c.level))
-		t.CatchingUp = append(t.CatchingUp, m.tryWarm(c, rewrite.MergeAll, backlog))
-		t.PerBatch = append(t.PerBatch, m.try(c, rewrite.MergeNone, single)) // warm by now, and the slowest
+		t.CatchingUp = append(t.CatchingUp, m.try(c, rewrite.MergeAll, backlog))
+		t.PerBatch = append(t.PerBatch, m.try(c, rewrite.MergeNone, single))
 		if tail != nil {
-			t.Tailing = append(t.Tailing, m.tryWarm(c, rewrite.MergeAll, tail))
+			t.Tailing = append(t.Tailing, m.try(c, rewrite.MergeAll, tail))
 		}
 	}
 	if slices.ContainsFunc(t.Stored, func(s stored) bool { return s.Format != rewrite.V2.String() && s.Codec == codec.None.String() }) {
@@ -71,23 +70,17 @@ func (t *topic) measure(runs []run, line progress) error {
 			t.notef("some batches cannot be converted to format %v", f)
 		}
 	}
-	return m.err
+	return cmp.Or(m.err, m.watch.err)
 }
 
 // A meter runs replies through a Rewriter. After a failure it yields zeros, so
 // a caller measures on and checks err once.
 type meter struct {
 	sampleBytes int
-	err         error
-}
-
-// tryWarm takes the lower CPU of two tries. Setting up a codec's context costs
-// as much as megabytes of work, and a running proxy has long done that.
-func (m *meter) tryWarm(c choice, merge rewrite.Merge, replies [][]byte) outcome {
-	a, b := m.try(c, merge, replies), m.try(c, merge, replies)
-	a.CompressCPUSeconds = min(a.CompressCPUSeconds, b.CompressCPUSeconds)
-	a.DecompressCPUSeconds = min(a.DecompressCPUSeconds, b.DecompressCPUSeconds)
-	return a
+	// rewriter lasts, since a new one would set up a codec's context anew.
+	rewriter *rewrite.Rewriter
+	watch    stopwatch
+	err      error
 }
 
 func (m *meter) try(c choice, merge rewrite.Merge, replies [][]byte) outcome {
@@ -95,14 +88,9 @@ func (m *meter) try(c choice, merge rewrite.Merge, replies [][]byte) outcome {
 	return outcome{
 		Codec: c.codec.String(), Level: c.level,
 		Bytes: d.bytesOut, Ratio: math.Round(100*float64(m.sampleBytes)/float64(d.bytesOut)) / 100,
-		CompressCPUSeconds:   d.compress.Seconds(),
-		DecompressCPUSeconds: m.readingCPU(d.replies).Seconds(),
+		CompressCPUSeconds:   m.watch.compressing(c, d.compressed).Seconds(),
+		DecompressCPUSeconds: m.watch.decompressing(d.replies).Seconds(),
 	}
-}
-
-// readingCPU returns what it takes to decompress the replies.
-func (m *meter) readingCPU(replies [][]byte) time.Duration {
-	return m.fetch(replies, rewrite.Policy{Target: rewrite.Target{Recompress: true, Codec: codec.None}}).decompress
 }
 
 // convert delivers the replies to a consumer that reads only format f. It
@@ -116,19 +104,17 @@ func (m *meter) convert(f rewrite.Format, replies [][]byte) (formatCost, bool) {
 // A delivery is what the proxy would make of some replies. It keeps sums, since
 // a sample can be millions of replies.
 type delivery struct {
-	replies              [][]byte
-	bytesIn, bytesOut    int
-	codecs               []string
-	compress, decompress time.Duration
+	replies           [][]byte
+	bytesIn, bytesOut int
+	codecs            []string
+	// compressed are the replies that took any compressing.
+	compressed [][]byte
 }
 
 func (m *meter) fetch(replies [][]byte, policy rewrite.Policy) delivery {
 	d := delivery{replies: make([][]byte, 0, len(replies))}
 	for _, reply := range replies {
-		// A busy Rewriter times only some of its small calls, which would be too
-		// few here. A new one times its first.
-		rewriter := rewrite.New(rewrite.Limits{MaxDecompressedBytes: maxDecompressedBytes})
-		out, err := rewriter.Fetch(nil, []rewrite.Partition{{Records: reply, Policy: policy}}, math.MaxInt32)
+		out, err := m.rewriter.Fetch(nil, []rewrite.Partition{{Records: reply, Policy: policy}}, math.MaxInt32)
 		if m.err = cmp.Or(m.err, err); m.err != nil {
 			break
 		}
@@ -148,12 +134,7 @@ func (d *delivery) add(reply []byte, tally rewrite.Tally) {
 			d.codecs = append(d.codecs, name)
 		}
 	}
-	for _, work := range tally.Work {
-		switch work.Op {
-		case rewrite.Compress:
-			d.compress += work.CPU
-		case rewrite.Decompress:
-			d.decompress += work.CPU
-		}
+	if slices.ContainsFunc(tally.Work, func(w rewrite.Work) bool { return w.Op == rewrite.Compress }) {
+		d.compressed = append(d.compressed, reply)
 	}
 }
