@@ -18,8 +18,8 @@ const analyzeSummary = `Usage: kproxy analyze (--upstream ADDR | --config FILE) 
        kproxy analyze FILE.log ... [flags]
 
 Samples live topics or a broker's segment files, shows what each codec and
-merging would save, and recommends rules. It joins no group and commits nothing.
-The exit status is 0, or 1 if something could not be analysed.`
+merging writes or fetches would save, and recommends rules. It joins no group
+and commits nothing. The exit status is 0, or 1 if something could not be analysed.`
 
 // maxSampleMiB keeps a sample, and the copies made of it, within memory.
 const maxSampleMiB = 256

@@ -12,7 +12,7 @@ import (
 
 func TestRecommendedRulesPassCheck(t *testing.T) {
 	var oneByOne []byte
-	for _, r := range batchtest.Text(0, 20) {
+	for _, r := range batchtest.Text(0, 200) {
 		oneByOne = append(oneByOne, batchtest.V2(codec.None, []batchtest.Record{r})...)
 	}
 	args, dir := []string{"analyze"}, t.TempDir()
@@ -34,7 +34,7 @@ func TestRecommendedRulesPassCheck(t *testing.T) {
 	}
 	report := quietOutput(t, "", args...)
 	_, rules, _ := strings.Cut(report, "\nrules:\n")
-	for _, want := range []string{`"small"`, `["large"], produce:`, `"legacy"`, "format: v2", `"true"`, `"TOPIC"`, "merge: all", "max_wait: 100ms"} {
+	for _, want := range []string{`"small"`, `["large"], produce:`, `"legacy"`, "format: v2", `"true"`, `"TOPIC"`, "merge: all", "max_wait: 100ms", "merge: non_idempotent, max_wait: 20ms"} {
 		expectOutput(t, "the rules", rules, want)
 	}
 	checked := quietOutput(t, "upstream: {bootstrap: broker.invalid:9092}\nrules:\n"+rules, "check", "--config", "k.yaml")

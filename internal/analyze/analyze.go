@@ -48,7 +48,7 @@ func Run(ctx context.Context, out io.Writer, sources []sample.Source, o Options)
 			}
 		}
 	}
-	r.Rules = rulesSection(r.Topics)
+	r.Notes, r.Rules = caveats(r.Topics), rulesSection(r.Topics)
 	if err := finish(out, &r, o.JSON); err != nil {
 		return err
 	}

@@ -112,9 +112,11 @@ func TestCodecsAreNotSetUpForEachBatch(t *testing.T) {
 }
 
 func TestRecommendations(t *testing.T) {
-	noise, rng := paced(20, 2), rand.New(rand.NewPCG(1, 2))
+	noise, rng := paced(20, 500), rand.New(rand.NewPCG(1, 2))
+	fastNoise := paced(20, 2)
 	for i := range noise {
 		noise[i].Value = batchtest.Noise(rng, 1000)
+		fastNoise[i].Value = noise[i].Value
 	}
 	const merge = `{topics: ["orders"], fetch: {codec: zstd, level: 1, merge: all}}`
 	for name, tc := range map[string]struct {
@@ -122,7 +124,8 @@ func TestRecommendations(t *testing.T) {
 		rule string
 		wait bool
 	}{
-		"small and fast":   {inBatches(codec.None, 1, paced(60, 2)), merge, true},
+		"small and fast":   {inBatches(codec.None, 1, paced(60, 1)), strings.Replace(merge, "fetch", "produce: {codec: zstd, level: 1, "+mergeKeys+"}, fetch", 1), true},
+		"encrypted, fast":  {inBatches(codec.None, 1, fastNoise), `{topics: ["orders"], produce: {` + mergeKeys + "}}", false},
 		"small and slow":   {inBatches(codec.None, 1, paced(30, 500)), merge, false},
 		"large":            {inBatches(codec.None, 1000, paced(2000, 2)), `{topics: ["orders"], produce: {codec: zstd, level: 1}}`, false},
 		"large, in zstd":   {inBatches(codec.Zstd, 1000, paced(2000, 2)), "", false},
@@ -171,7 +174,7 @@ func TestTheWaitIsNotCreditedWithWhatTheCodecSaves(t *testing.T) {
 
 func TestKafkasOwnTopicsGetNoRule(t *testing.T) {
 	got, err := analyzeTopic(t.Context(), sourceOf("__consumer_offsets", inBatches(codec.None, 1, paced(60, 2))), DefaultSampleBytes, progress{})
-	if err != nil || got.Rule != "" || got.wantsWait || got.Recommendation != leaveIt || !hasNote(got, "Kafka's own") {
+	if err != nil || got.Rule != "" || got.wantsWait || got.Writes != nil || got.Recommendation != leaveIt || !hasNote(got, "Kafka's own") {
 		t.Error(topicText(&got), err)
 	}
 }
@@ -259,6 +262,7 @@ func TestEveryJSONFieldIsDocumented(t *testing.T) {
 	for _, object := range []reflect.Type{
 		reflect.TypeFor[report](), reflect.TypeFor[topic](), reflect.TypeFor[totals](),
 		reflect.TypeFor[stored](), reflect.TypeFor[outcome](), reflect.TypeFor[formatCost](),
+		reflect.TypeFor[writes](), reflect.TypeFor[mergedWrites](), reflect.TypeFor[linger](),
 	} {
 		for field := range object.Fields() {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && !strings.Contains(string(page), "`"+name+"`") {

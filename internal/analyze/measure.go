@@ -62,6 +62,13 @@ func (t *topic) measure(runs []run, line progress) error {
 		t.notef("an uncompressed v0 or v1 message counts as a batch: the log does not show which were produced together")
 	}
 
+	if !slices.Contains(brokerTopics, t.Name) {
+		line.show("writes")
+		t.measureWrites(&m, runs)
+		t.measureLinger(&m, runs)
+		t.noteDoubts(runs)
+	}
+
 	line.show("formats")
 	for f := rewrite.V0; f <= rewrite.V2; f++ {
 		if cost, ok := m.convert(f, backlog); ok {
@@ -87,11 +94,13 @@ func (m *meter) try(c choice, merge rewrite.Merge, replies [][]byte) outcome {
 	d := m.fetch(replies, rewrite.Policy{Target: c.target(merge)})
 	return outcome{
 		Codec: c.codec.String(), Level: c.level,
-		Bytes: d.bytesOut, Ratio: math.Round(100*float64(m.sampleBytes)/float64(d.bytesOut)) / 100,
+		Bytes: d.bytesOut, Ratio: ratio(m.sampleBytes, d.bytesOut),
 		CompressCPUSeconds:   m.watch.compressing(c, d.compressed).Seconds(),
 		DecompressCPUSeconds: m.watch.decompressing(d.replies).Seconds(),
 	}
 }
+
+func ratio(before, after int) float64 { return math.Round(100*float64(before)/float64(after)) / 100 }
 
 // convert delivers the replies to a consumer that reads only format f. It
 // returns false if that consumer would not get them all.

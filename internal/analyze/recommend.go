@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"kproxy/codec"
+	"kproxy/rewrite"
 )
 
 const (
@@ -13,6 +14,8 @@ const (
 	worthARewrite = 0.8
 	// A dearer codec must leave at most this share of a cheaper one's bytes.
 	worthMoreCPU = 0.9
+	// A broker's CPU goes by batches, so merging also pays if it leaves at most this share of them.
+	worthFewerBatches = 0.5
 
 	leaveIt = "leave it as it is"
 	// unknownTopic stands in a rule for the topic of a file that does not tell it.
@@ -40,7 +43,16 @@ func (t *topic) recommend(named bool) {
 	var sections, reasons []string
 	bytes := t.Sample.Bytes // what is stored, once the rule applies
 
-	if best := t.PerBatch[pick(t.PerBatch)]; smaller(best.Bytes, bytes, worthARewrite) {
+	if best := t.PerBatch[pick(t.PerBatch)]; t.mergingPays(best.Bytes) {
+		w := t.MergedWrites
+		bytes = w.Bytes
+		keys := fmt.Sprintf("merge: %v, max_wait: %v", rewrite.MergeNonIdempotent, gatherWait)
+		if w.Codec != "" {
+			keys = t.settings(outcome{Codec: w.Codec, Level: w.Level}) + ", " + keys
+		}
+		sections = append(sections, "produce: {"+keys+"}")
+		reasons = append(reasons, fmt.Sprintf("merge writes%s (%.1fx)", w.into(), w.Ratio))
+	} else if smaller(best.Bytes, bytes, worthARewrite) {
 		bytes = best.Bytes
 		sections = append(sections, "produce: {"+t.settings(best)+"}")
 		reasons = append(reasons, fmt.Sprintf("store it as %s (%.1fx)", best.label(), best.Ratio))
@@ -68,6 +80,34 @@ func (t *topic) recommend(named bool) {
 	}
 	t.Recommendation = strings.Join(reasons, ", and ")
 	t.Rule = fmt.Sprintf("{topics: [%q], %s}", name, strings.Join(sections, ", "))
+}
+
+// mergingPays reports whether merging writes is worth its delay, given the bytes
+// that a codec alone would leave.
+func (t *topic) mergingPays(codecAlone int) bool {
+	w, otherwise := t.MergedWrites, t.Sample.Bytes
+	if w == nil {
+		return false
+	}
+	if smaller(codecAlone, otherwise, worthARewrite) {
+		otherwise = codecAlone
+	}
+	return smaller(w.Bytes, min(otherwise, codecAlone), worthARewrite) ||
+		w.Bytes <= otherwise && smaller(w.Batches, t.Sample.Batches, worthFewerBatches)
+}
+
+// caveats say what the figures for writes take for granted.
+func caveats(topics []topic) (notes []string) {
+	if slices.ContainsFunc(topics, func(t topic) bool { return t.MergedWrites != nil }) {
+		notes = append(notes,
+			"Merging writes may save less: the log does not show client ids, acks or logins.",
+			"Writes share a batch only if all three are the same, and never with acks=0.",
+			"A client with its own SASL login merges only with itself; upstream.sasl or upstream.tls.identities lifts that.")
+	}
+	if slices.ContainsFunc(topics, func(t topic) bool { return t.MergedWrites != nil || t.Linger.gathers() }) {
+		notes = append(notes, "A producer that waits for each acknowledgement has no second write to add to its own.")
+	}
+	return notes
 }
 
 // pick returns the index of the affordable choice that is worth its CPU.

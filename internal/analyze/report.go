@@ -5,6 +5,8 @@ package analyze
 
 type report struct {
 	Topics []topic `json:"topics"`
+	// Notes hold for all topics.
+	Notes []string `json:"notes,omitempty"`
 	// Rules is every recommendation, as the rules section of a configuration.
 	Rules string `json:"rules,omitempty"`
 }
@@ -23,6 +25,12 @@ type topic struct {
 	// Tailing is empty if the timestamps tell no rate.
 	Tailing []outcome    `json:"tailing,omitempty"`
 	Formats []formatCost `json:"formats,omitempty"`
+
+	Writes []writes `json:"writes,omitempty"`
+	// MergedWrites is nil if no write would share a batch.
+	MergedWrites *mergedWrites `json:"merged_writes,omitempty"`
+	// Linger is nil unless some batches have a producer id and a usable time.
+	Linger *linger `json:"linger,omitempty"`
 
 	Recommendation string `json:"recommendation,omitempty"`
 	// Rule is empty if the topic is best left as it is.
@@ -62,6 +70,37 @@ type outcome struct {
 	// kproxy compresses, and whoever reads its output decompresses.
 	CompressCPUSeconds   float64 `json:"compress_cpu_seconds"`
 	DecompressCPUSeconds float64 `json:"decompress_cpu_seconds"`
+}
+
+// writes counts the sample's batches of one kind.
+type writes struct {
+	Kind    kind `json:"kind"`
+	Batches int  `json:"batches"`
+	Records int  `json:"records"`
+	Bytes   int  `json:"bytes"`
+}
+
+// mergedWrites is the whole sample as a merge rule would have stored it.
+type mergedWrites struct {
+	MaxWaitMillis int64 `json:"max_wait_ms"`
+	// Codec is empty if the rule is better without one.
+	Codec   string  `json:"codec,omitempty"`
+	Level   int     `json:"level,omitempty"`
+	Batches int     `json:"batches"`
+	Bytes   int     `json:"bytes"`
+	Ratio   float64 `json:"ratio"`
+}
+
+// linger is what the producers with an id wrote, and would have with linger.ms.
+type linger struct {
+	Millis       int64 `json:"linger_ms"`
+	Producers    int   `json:"producers"`
+	BatchesToday int   `json:"batches_today"`
+	BytesToday   int   `json:"bytes_today"`
+	Batches      int   `json:"batches"`
+	// Bytes are in the codec that each uses today.
+	Bytes     int `json:"bytes"`
+	ZstdBytes int `json:"zstd_bytes"`
 }
 
 // A formatCost is the sample's size for a consumer that reads only one format.

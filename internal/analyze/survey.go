@@ -23,6 +23,16 @@ type batch struct {
 	records int
 	// rawBytes is the size that it would have without its codec.
 	rawBytes int
+	// spanMillis is the time from its first record to its latest.
+	spanMillis int64
+}
+
+// headerBytes is the part of rawBytes that is not records.
+func (b batch) headerBytes() int {
+	if b.Legacy() {
+		return 0
+	}
+	return record.HeaderLen
 }
 
 // survey opens the sampled batches and counts what is stored today. It returns
@@ -127,7 +137,9 @@ func (o *opener) open(stored record.Batch) (batch, error) {
 	}
 	reader := record.NewReader(stored, raw)
 	for rec := new(record.Record); reader.Next(rec); {
-		b.records++
+		if b.records++; b.records == 1 {
+			b.spanMillis = max(b.MaxTimestamp()-rec.Timestamp, 0)
+		}
 	}
 	return b, reader.Err()
 }

@@ -28,6 +28,7 @@ func topicText(t *topic) string {
 		writeStored(&b, t)
 		writeOutcomes(&b, t)
 		writeFormats(&b, t)
+		writeWrites(&b, t)
 		fmt.Fprintf(&b, "\n  Recommendation: %s.\n", t.Recommendation)
 	}
 	return b.String() + "\n"
@@ -38,10 +39,14 @@ func closingText(r *report) string {
 	if !slices.ContainsFunc(r.Topics, func(t topic) bool { return t.Error == "" }) {
 		return ""
 	}
-	if r.Rules == "" {
-		return legend
+	text := legend
+	if r.Notes != nil {
+		text += "\n" + strings.Join(r.Notes, "\n") + "\n"
 	}
-	return legend + "\nTo paste into the configuration, if the brokers and consumers can read these codecs:\n\n" + r.Rules
+	if r.Rules == "" {
+		return text
+	}
+	return text + "\nTo paste into the configuration, if the brokers and consumers can read these codecs:\n\n" + r.Rules
 }
 
 func writeStored(b *strings.Builder, t *topic) {
@@ -87,6 +92,44 @@ func writeFormats(b *strings.Builder, t *topic) {
 		change := 100 * (float64(f.Bytes)/float64(t.Formats[v2].Bytes) - 1)
 		fmt.Fprintf(b, row, f.Format, grouped(f.Bytes), fmt.Sprintf("%+.0f%%", change), strings.Join(f.Codecs, ", "))
 	}
+}
+
+func writeWrites(b *strings.Builder, t *topic) {
+	if t.Writes == nil {
+		return
+	}
+	const row = "  %-13s %11s %10s %11s\n"
+	fmt.Fprintf(b, "\n"+row, "Writes", "bytes", "batches", "of batches")
+	for _, w := range t.Writes {
+		fmt.Fprintf(b, row, w.Kind, grouped(w.Bytes), grouped(w.Batches), fmt.Sprintf("%.1f%%", 100*float64(w.Batches)/float64(t.Sample.Batches)))
+	}
+	if w := t.MergedWrites; w != nil {
+		fmt.Fprintf(b, "  With writes merged%s within %v: %s, %s bytes (%.2fx).\n",
+			w.into(), gatherWait, plural(w.Batches, "batch", "batches"), grouped(w.Bytes), w.Ratio)
+	} else if t.Writes[0].Kind == lone {
+		fmt.Fprintf(b, "  Merging would find no two small writes within %v in one partition.\n", gatherWait)
+	}
+	if t.Linger != nil {
+		writeLinger(b, t.Linger)
+	}
+}
+
+func writeLinger(b *strings.Builder, l *linger) {
+	fmt.Fprintf(b, "  kproxy cannot merge the writes of %s. ", plural(l.Producers, "idempotent producer", "idempotent producers"))
+	if !l.gathers() {
+		fmt.Fprintf(b, "Nor would linger.ms=%d join any.\n", l.Millis)
+		return
+	}
+	fmt.Fprintf(b, "With linger.ms=%d, their %s batches would be\n  %s, %s bytes (%.2fx), or %s bytes (%.2fx) with compression.type=zstd too.\n",
+		l.Millis, grouped(l.BatchesToday), plural(l.Batches, "batch", "batches"), grouped(l.Bytes), ratio(l.BytesToday, l.Bytes), grouped(l.ZstdBytes), ratio(l.BytesToday, l.ZstdBytes))
+}
+
+// into names the codec, if there is one, after a verb.
+func (w *mergedWrites) into() string {
+	if w.Codec == "" {
+		return ""
+	}
+	return " into " + codecLabel(w.Codec, w.Level)
 }
 
 // perGB scales the CPU that the sample took, so that topics compare.
