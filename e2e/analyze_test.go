@@ -9,11 +9,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/e2e/internal/batch"
+	"kproxy/e2e/internal/client"
 	"kproxy/e2e/internal/kafka"
 	"kproxy/e2e/internal/kproxy"
 	"kproxy/e2e/internal/proc"
@@ -104,4 +107,61 @@ func TestAnalyze(t *testing.T) {
 		// A commit would have made __consumer_offsets.
 		wantEqual(t, "topics", len(kafka.Do[*kmsg.MetadataResponse](conn, &kmsg.MetadataRequest{Version: 9}).Topics), 2)
 	})
+}
+
+func TestAnalyzePredictsWhatMergedWritesTake(t *testing.T) {
+	t.Parallel()
+	cluster := oneBroker(t)
+	const count, perWait = 200, 20
+	records, start := batch.Sample(count), time.Now().UnixMilli()
+	var single, merged []batch.Batch
+	for i := range records {
+		records[i].Timestamp = start + int64(i)
+		single = append(single, batch.New(batch.V2, batch.None, records[i:i+1]))
+	}
+	for some := range slices.Chunk(records, perWait) {
+		merged = append(merged, batch.New(batch.V2, batch.None, some))
+	}
+	plain, idempotent := cluster.NewPartition(t), cluster.NewPartition(t)
+	plain.Append(t, single...)
+	producer := client.Franz.Producer(t, client.Config{Bootstrap: cluster.Addr(), Topic: idempotent.Topic, Idempotent: true})
+	for one := range slices.Chunk(records, 1) {
+		producer.Send(one)
+		producer.Flush()
+	}
+
+	type size struct{ Batches, Bytes int }
+	var found struct {
+		Topics [2]struct {
+			Writes []struct {
+				Kind    string
+				Batches int
+			}
+			Merged size `json:"merged_writes"`
+			Linger size
+			Rule   string
+		}
+		Rules string
+	}
+	out, err := proc.Output(exec.Command(kproxy.Binary(t), "analyze", "--upstream", cluster.Addr().String(), "--topic", plain.Topic, "--topic", idempotent.Topic, "--json"))
+	if err != nil || json.Unmarshal([]byte(out), &found) != nil {
+		t.Fatalf("want JSON, got %v:\n%s", err, out)
+	}
+	wantEqual(t, "the writes", fmt.Sprint(found.Topics[0].Writes, found.Topics[1].Writes), "[{mergeable 200}] [{idempotent 200}]")
+	for i, want := range []bool{true, false} {
+		rule := found.Topics[i].Rule
+		wantEqual(t, "whether to merge, in "+rule, strings.Contains(rule, "merge: non_idempotent, max_wait: 20ms"), want)
+	}
+
+	lingered := cluster.NewPartition(t)
+	lingered.Append(t, merged...)
+	wantEqual(t, "with linger.ms", found.Topics[1].Linger, size{count / perWait, batch.Size(lingered.Stored(t))})
+
+	// Each write waits for the one before, so that the batches do not depend on this machine's pace.
+	conn := kafka.Dial(t, kproxy.Start(t, cluster.Addr(), found.Rules).Addr)
+	for _, b := range merged {
+		conn.MustProduce(9, plain, b.Encode())
+	}
+	stored := plain.Stored(t)[count:]
+	wantEqual(t, "under the recommended rules", found.Topics[0].Merged, size{len(stored), batch.Size(stored)})
 }
