@@ -67,11 +67,12 @@ func TestTheCodecOfAMergedBatch(t *testing.T) {
 		value       string
 		came, wants codec.Codec
 	}{
-		"tiny":         {to(codec.Zstd), padded("a", 300), codec.None, codec.None},
-		"kept":         {rewrite.Target{}, large, codec.LZ4, codec.LZ4},
-		"kept as none": {rewrite.Target{}, large, codec.None, codec.None},
-		"named":        {to(codec.Gzip), large, codec.Snappy, codec.Gzip},
-		"auto":         {rewrite.Target{Recompress: true, Codec: codec.Zstd, Level: proxy.AutoLevel}, large, codec.None, codec.Zstd},
+		"tiny":                 {to(codec.Zstd), padded("a", 200), codec.None, codec.None},
+		"tiny, but compressed": {to(codec.Zstd), padded("a", 200), codec.Gzip, codec.Zstd},
+		"kept":                 {rewrite.Target{}, large, codec.LZ4, codec.LZ4},
+		"kept as none":         {rewrite.Target{}, large, codec.None, codec.None},
+		"named":                {to(codec.Gzip), large, codec.Snappy, codec.Gzip},
+		"auto":                 {rewrite.Target{Recompress: true, Codec: codec.Zstd, Level: proxy.AutoLevel}, large, codec.None, codec.Zstd},
 	} {
 		r := startMerging(t, merging(c.target, 0))
 		w := writeOf(0, batchtest.V2(c.came, records(c.value)))

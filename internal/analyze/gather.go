@@ -1,6 +1,7 @@
 package analyze
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -25,6 +26,14 @@ type group struct {
 	writes run
 	// merged is uncompressed and in format v2, or else a lone write that cannot merge.
 	merged []byte
+}
+
+// codec returns the first that any of the writes came in.
+func (g group) codec() (came codec.Codec) {
+	for _, b := range g.writes {
+		came = cmp.Or(came, b.Codec())
+	}
+	return came
 }
 
 // gather merges the writes that come within gatherWait of a first one.

@@ -8,11 +8,8 @@ import (
 	"kproxy/rewrite"
 )
 
-const (
-	// The proxy's bound on a merged batch, and the size below which it does not compress one.
-	maxMergedBytes     = 1 << 20
-	minCompressedBytes = 1 << 10
-)
+// maxMergedBytes is about the default of limits.max_batch_bytes.
+const maxMergedBytes = 1 << 20
 
 // A kind is what a merge rule would make of a write. Those that the proxy
 // counts have the names that it gives them.
@@ -109,7 +106,7 @@ func (m *meter) storeMerged(groups []group, others [][]byte) outcome {
 			switch first := g.writes[0]; {
 			case len(g.writes) == 1 && !first.Legacy() && first.Codec() == c.codec:
 				o.Bytes += len(first.Batch)
-			case len(g.merged) < minCompressedBytes:
+			case !merge.WorthCompressing(len(g.merged), g.codec()):
 				o.Bytes += len(g.merged)
 			default:
 				o.Bytes += m.size([][]byte{g.merged}, target)
@@ -119,7 +116,7 @@ func (m *meter) storeMerged(groups []group, others [][]byte) outcome {
 	}
 	best, plain := outcomes[pick(outcomes)], outcome{Bytes: m.size(others, rewrite.Target{})}
 	for _, g := range groups {
-		if slices.ContainsFunc(g.writes, func(b batch) bool { return b.Codec() != codec.None }) {
+		if g.codec() != codec.None {
 			return best // with no codec named, it would be one of theirs
 		}
 		plain.Bytes += len(g.merged)

@@ -120,10 +120,10 @@ func TestAppendTimeCountsAndNotTheProducers(t *testing.T) {
 	wantMerged(t, analyzed(t, log), 5, inZstd1(t, 20, paced(100, 1)))
 }
 
-func TestATinyMergedBatchStaysUncompressed(t *testing.T) {
+func TestATinyMergedBatchStaysUncompressedIfItCameSo(t *testing.T) {
 	records := paced(40, 5)
-	got := analyzed(t, singly(codec.Gzip, records))
-	wantMerged(t, got, 10, len(inBatches(codec.None, 4, records)))
+	wantMerged(t, analyzed(t, singly(codec.None, records)), 10, len(inBatches(codec.None, 4, records)))
+	wantMerged(t, analyzed(t, singly(codec.Gzip, records)), 10, inZstd1(t, 4, records))
 }
 
 func TestALoneWriteInTheRulesCodecStaysAsItIs(t *testing.T) {

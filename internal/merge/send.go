@@ -18,12 +18,8 @@ import (
 	"kproxy/internal/wire"
 )
 
-const (
-	// leastToCompress is because a smaller batch saves the broker less than it costs to open.
-	leastToCompress = 1 << 10
-	// forgetLimits lets a topic's max.message.bytes be raised.
-	forgetLimits = 10 * time.Minute
-)
+// forgetLimits lets a topic's max.message.bytes be raised.
+const forgetLimits = 10 * time.Minute
 
 var errLeft = errors.New("the client left while its write waited for the broker")
 
@@ -194,11 +190,15 @@ func (g *Group) encode(m *merged) (record.Batch, error) {
 		plain[i], came = b.Plain, cmp.Or(came, b.Codec)
 	}
 	joined, err := record.Join(plain)
-	if err != nil || len(joined) < leastToCompress {
+	if err != nil || !WorthCompressing(len(joined), came) {
 		return joined, err
 	}
 	return g.sender.Compress(m.to(), joined, came)
 }
+
+// WorthCompressing is false for a batch that would save the broker less than it costs
+// to open, unless its records came compressed and so had that cost anyway.
+func WorthCompressing(size int, came codec.Codec) bool { return size >= 512 || came != codec.None }
 
 // blamesOne reports whether an error means that nothing was stored, and could be
 // due to one record, or to the merging. No other is ever followed by a resend.
