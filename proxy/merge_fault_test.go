@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -35,7 +36,7 @@ func TestABadRecordFailsItsWriteAlone(t *testing.T) {
 				equal(t, "the record, in its own batch", refused.ErrorRecords[0].RelativeOffset, 1)
 			}
 			if named && code == 87 {
-				equal(t, "sends", len(r.sent(0)), 4)
+				equal(t, "sends", len(r.sent(0)), 3)
 			}
 			clients[2].Do(write(0, "h"))
 			equal(t, "left out", r.notMerged("refused"), 1)
@@ -105,34 +106,125 @@ func TestABrokenConnectionEndsOnlyThoseInFlight(t *testing.T) {
 	r.awaitClosed(1, "broker")
 }
 
+func TestABadProducersQueuedWritesCostOthersOneRoundTrip(t *testing.T) {
+	r := startMerging(t, merging(rewrite.Target{}, 0))
+	r.judge = refuseBad(87, true)
+	bad, good := r.dial(), r.dial()
+	release := r.hold(r.dial(), 9)
+	r.queue(bad, append(slices.Repeat([]kmsg.Request{write(0, "bad")}, 60), write(0, "b"))...)
+	r.queue(good, write(0, "a"))
+	release()
+	acked(t, good, 0, 0)
+	for range 60 {
+		acked(t, bad, 87, -1)
+	}
+	acked(t, bad, 0, 1)
+	if at := slices.IndexFunc(r.sent(0), func(b batchtest.Batch) bool { return string(b.Records[0].Value) == "a" }); at > 2 {
+		t.Errorf("the good write went in request %d", at)
+	}
+}
+
 func TestAnIdleHangUpEndsNoBusyClient(t *testing.T) {
 	r := startMerging(t, merging(rewrite.Target{}, 0))
-	c := r.dial()
-	hangUp := func() {
+	c, offset := r.dial(), int64(0)
+	writeSome := func() {
+		for range 10 {
+			c.Send(write(0, "a"))
+			acked(t, c, 0, offset)
+			offset++
+		}
+	}
+	for _, refused := range []bool{false, false, true} {
 		c.Do(ping())
+		writeSome()
+		r.broker.Refuse(func(int, int) bool { return refused })
 		r.broker.Last(t, kmsg.Heartbeat).Conn.Close()
+		writeSome()
 	}
-	for i := range int64(3) {
-		c.Send(write(0, "a"))
-		acked(t, c, 0, i)
-		checks := len(r.broker.OwnRequests(kmsg.Metadata))
-		hangUp()
-		brokertest.Eventually(t, "it has another connection", func() bool { return len(r.broker.OwnRequests(kmsg.Metadata)) > checks })
-	}
-	hangUp() // now it is idle too
+	c.Send(ping())
 	c.ExpectClosed()
+}
+
+func TestAnIdleHangUpReachesAClientThatIsIdleToo(t *testing.T) {
+	o := merging(rewrite.Target{}, 0)
+	o.Limits.StallTimeout = 100 * time.Millisecond
+	r := startMerging(t, o)
+	c := r.dial()
+	c.Do(write(0, "a"))
+	r.broker.HangUp()
+	c.ExpectClosed()
+}
+
+func TestAWriteThatCouldNotBeSentIsToBeRetried(t *testing.T) {
+	r := startMerging(t, merging(rewrite.Target{}, 0))
+	c := r.dial()
+	c.Do(write(0, "a"))
+	r.broker.Refuse(func(int, int) bool { return true })
+	r.broker.Last(t, kmsg.Produce).Conn.Close()
+	c.Send(write(0, "b"))
+	acked(t, c, kerr.NotLeaderForPartition.Code, -1)
+	c.Send(write(0, "b"))
+	acked(t, c, 0, 1)
 }
 
 func TestASlowGroupHoldsUpNoNewWriter(t *testing.T) {
 	var r *mergeRig
 	proxy.WithMergeTimes(time.Nanosecond, time.Minute, func() { r = startMerging(t, merging(rewrite.Target{}, 0)) })
-	slow, c := r.dial(), r.dial()
+	slow := r.dial()
 	release := r.hold(slow, 9)
-	c.Send(write(0, "a"))
+	var c *brokertest.Client
+	brokertest.Eventually(t, "the group is overdue", func() bool {
+		c = r.dial()
+		r.queue(c, write(0, "a"))
+		return r.notMerged("busy") > 0
+	})
 	acked(t, c, 0, 0)
-	equal(t, "busy", r.notMerged("busy"), 1)
 	release()
 	acked(t, slow, 0, 0) // the broker was only slow
+}
+
+func TestOneConnectionStartsFewGroupsAndARareWriterNone(t *testing.T) {
+	r := startMerging(t, merging(rewrite.Target{}, 0))
+	c := r.dial()
+	for i := range 20 {
+		c.ID = new(fmt.Sprint(i))
+		c.Do(write(int32(i), "a"))
+	}
+	equal(t, "no_connection", r.notMerged("no_connection"), 12)
+
+	proxy.WithMergeTimes(time.Minute, 300*time.Millisecond, func() { r = startMerging(t, merging(rewrite.Target{}, 0)) })
+	c = r.dial()
+	c.Do(write(0, "a"))
+	r.await(0, "memory_used_bytes")
+	c.Do(write(0, "b"))
+	c.Do(ping())
+	equal(t, "connection", r.broker.Last(t, kmsg.Produce).Conn, r.broker.Last(t, kmsg.Heartbeat).Conn)
+}
+
+func TestAConnectionThatKeepsChangingGroupsStaysOut(t *testing.T) {
+	r := startMerging(t, merging(rewrite.Target{}, 0))
+	c, all := logIn(r.dial()), write(1, "a")
+	all.Acks = -1
+	brokertest.Eventually(t, "it stays out", func() bool {
+		c.Send(slices.Repeat([]kmsg.Request{write(0, "a"), all}, 10)...)
+		for range 20 {
+			c.Receive()
+		}
+		return r.notMerged("order") > 0
+	})
+}
+
+func TestAClientLeavesFewRepliesWithTheProxy(t *testing.T) {
+	r := startMerging(t, merging(rewrite.Target{}, 0))
+	c, wide := r.dial(), brokertest.Produce(9, slices.Repeat([][]byte{batchtest.V2(codec.None, records("a"))}, 60)...)
+	release := r.hold(c, 9)
+	r.queue(c, wide, wide)
+	c.Send(wide)
+	r.queue(r.dial(), write(0, "b"))
+	release()
+	for _, offset := range []int64{0, 0, 1, 3} {
+		acked(t, c, 0, offset)
+	}
 }
 
 func TestAGroupEndsWhenIdleOrWhenNobodyAwaitsItsReply(t *testing.T) {
@@ -157,7 +249,8 @@ func TestMemoryAndGroupsAreBoundedAndNobodyWaitsForThem(t *testing.T) {
 		r.queue(clients[len(clients)-1], write(0, padded("a", 10<<10)))
 	}
 	acked(t, clients[len(clients)-1], 0, 0)
-	for c, i := r.dial(), 0; r.notMerged("no_connection") == 0; i++ {
+	for i := 0; r.notMerged("no_connection") == 0; i++ {
+		c := r.dial()
 		c.ID = new(fmt.Sprint(i))
 		c.Send(write(1, "a"))
 		acked(t, c, 0, int64(i))

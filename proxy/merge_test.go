@@ -95,7 +95,7 @@ func TestWhatIsNotMergedGoesOnAsItCame(t *testing.T) {
 	earlyZstd := writeOf(0, batchtest.V2(codec.Zstd, records("a")))
 	earlyZstd.Version = 6
 	for reason, requests := range map[string][]*kmsg.ProduceRequest{
-		"idempotent":    {batch(idempotent)},
+		"idempotent":    {batch(idempotent), writeOf(0, batchtest.V2(codec.None, records(padded("a", 100<<10)), idempotent))},
 		"transactional": {batch(func(b *kmsg.RecordBatch) { b.Attributes |= batchtest.Transactional }), edited(func(r *kmsg.ProduceRequest) { r.TransactionID = new("t") })},
 		"large": {
 			write(0, padded("a", 17<<10)), write(0, padded("a", 100<<10)),
@@ -257,6 +257,11 @@ func TestBatchesStayWithinTheLimitAndTheirTimestamps(t *testing.T) {
 	equal(t, "timestamp", r.sent(0)[2].Records[0].Timestamp, -1)
 	clients[3].Do(w)
 	equal(t, "left out", r.notMerged("timestamps"), 1)
+
+	clients = r.together(writeOf(0, batchtest.V2(codec.None, untimed)), w)
+	acked(t, clients[1], 0, 6)
+	clients[1].Do(w)
+	equal(t, "left out, after the odd one came first", r.notMerged("timestamps"), 1)
 }
 
 func TestAWaitGathersWrites(t *testing.T) {

@@ -40,7 +40,7 @@ var (
 	brokerPatience = 30 * time.Second
 	slowReply      = 100 * time.Millisecond
 	// See merge.Options.
-	mergeOverdue, mergeIdle = time.Second, 10 * time.Second
+	mergeOverdue, mergeIdle = 250 * time.Millisecond, 10 * time.Second
 )
 
 // Proxy is a running proxy.

@@ -112,8 +112,9 @@ type Client struct {
 	unroutableReplica atomic.Pointer[int32]
 	fetchLimit        fetchLimit
 	// These are for merged writes.
-	producer merge.Producer
-	reopen   relay.Reopen
+	producer    merge.Producer
+	reopen      relay.Reopen
+	undelivered atomic.Int32
 
 	// These belong to the request loop, and to a reply that it has asked for.
 	latest wire.Header
@@ -151,7 +152,7 @@ func (sh *Shared) NewClient(conn *relay.Conn, broker *upstream.Conn, host netip.
 		produced: traffic{flow: sh.Metrics.Flow(metrics.Produce, zone)}, fetched: traffic{flow: sh.Metrics.Flow(metrics.Fetch, zone)},
 		// A client that reconnects for each fetch must not always start at one partition.
 		consumer: consumer{turn: rand.Uint()}, replyTurn: rand.Uint(),
-		producer: merge.Producer{Context: conn.Context()}, order: order{conn: conn},
+		producer: merge.Producer{Context: conn.Context(), Left: conn.Left}, order: order{conn: conn},
 	}
 	c.reopen = c.reopenBroker
 	return c

@@ -23,8 +23,12 @@ import (
 // legalTopic is what a broker surely names in its reply as it was asked.
 var legalTopic = regexp.MustCompile(`^[\w.-]{1,249}$`)
 
-// produceRecordErrors is the first version whose reply says which records were refused.
-const produceRecordErrors = 8
+const (
+	// produceRecordErrors is the first version whose reply says which records were refused.
+	produceRecordErrors = 8
+	// maxUndelivered bounds the batches whose replies a client can leave with kproxy, outside the budget.
+	maxUndelivered = 128
+)
 
 // mergeExchange is a Produce request of a client that has a merge rule.
 type mergeExchange struct {
@@ -36,6 +40,8 @@ type mergeExchange struct {
 	// rule is that of the last topic that has one. mixed is true if another's differs.
 	rule          rules.Merging
 	merges, mixed bool
+	// sequenced is the reason if a batch has a producer id, as its header shows even of a large one.
+	sequenced merge.Reason
 	// tidy is true if the request has come whole, with nothing but its fields.
 	tidy bool
 
@@ -87,6 +93,11 @@ func (m *mergeExchange) look(f *relay.Frame) {
 		},
 		Records: func(r *wire.Reader, n int) {
 			field := &m.fields[len(m.fields)-1]
+			if b, size := record.Outline(r.Peek(min(n, record.HeaderLen)), n); size > 0 && b.Transactional() {
+				m.sequenced = merge.Transactional
+			} else if size > 0 && b.Sequenced() {
+				m.sequenced = merge.Idempotent
+			}
 			field.records, field.size = r.Span(n), n
 		},
 	})
@@ -112,16 +123,24 @@ func (m *mergeExchange) partitions() (hashes []uint64) {
 func (m *mergeExchange) join(f *relay.Frame, partitions []uint64) (merge.Reason, error) {
 	x, c, w := m.x, m.x.client, &m.write
 	key := m.key()
-	if reason := cmp.Or(m.check(f, key.Version), c.producer.LeftOut()); reason != "" {
+	if reason := cmp.Or(m.sequenced, m.check(f, key.Version), c.producer.LeftOut()); reason != "" {
 		return reason, nil
 	}
 	if time.Until(c.order.outUntil) > 0 {
 		return merge.Order, nil
 	}
+	if key.Owner != nil && !c.conn.Reads() { // the group's reply would wait behind its own
+		return merge.Busy, nil
+	}
+	if int(c.undelivered.Load())+len(m.fields) > maxUndelivered {
+		if err := c.conn.AwaitReply(c.order.merged); err != nil {
+			return "", err
+		}
+	}
 	if reason, err := m.open(f); reason != "" || err != nil {
 		return reason, err
 	}
-	group, reason := x.shared.Merger.Group(key, func() merge.Sender { return x.newSender(key) })
+	group, reason := x.shared.Merger.Group(key, &c.producer, func() merge.Sender { return x.newSender(key) })
 	if reason != "" {
 		return reason, nil
 	}
@@ -140,6 +159,7 @@ func (m *mergeExchange) join(f *relay.Frame, partitions []uint64) (merge.Reason,
 		return reason, nil
 	}
 	x.count()
+	c.undelivered.Add(int32(len(m.fields)))
 	x.version = key.Version
 	if c.order.list(x.header.Version, partitions, group); key.Owner == nil {
 		c.conn.Bypassed(&c.reopen)
@@ -173,22 +193,14 @@ func (m *mergeExchange) check(f *relay.Frame, upstream int16) merge.Reason {
 			return merge.Large
 		}
 		b, err := record.Next(field.records)
-		switch {
-		case err != nil || !carries(x.header.Version, b) || !b.Legacy() && len(b) < field.size:
-			irregular = true
-		case b.Transactional() || m.outline.Transactional:
-			return merge.Transactional
-		case b.Sequenced():
-			return merge.Idempotent
-		}
 		// A broker keeps only one of a partition that is named twice.
-		irregular = irregular || slices.ContainsFunc(m.fields[:i], func(other producedField) bool { return other.to == field.to }) ||
+		irregular = irregular || err != nil || !carries(x.header.Version, b) || !b.Legacy() && len(b) < field.size ||
+			slices.ContainsFunc(m.fields[:i], func(other producedField) bool { return other.to == field.to }) ||
 			field.to.Index < 0 || field.to.TopicID == topicID{} && !x.client.isLegalTopic(field.to.Topic)
-		if irregular {
-			break
-		}
 	}
 	switch {
+	case m.outline.Transactional:
+		return merge.Transactional
 	case x.client.conn.HasOneWay():
 		return merge.NoAcks
 	case m.mixed:
@@ -216,13 +228,14 @@ func (m *mergeExchange) open(f *relay.Frame) (merge.Reason, error) {
 	m.write.Batches = make([]merge.Batch, len(m.fields))
 	size := 0
 	for i, field := range m.fields {
-		first, plain := record.Batch(field.records), field.records
+		first, _ := record.Next(field.records) // check has seen to that
+		plain := field.records
 		b := &m.write.Batches[i]
 		b.To, b.Codec = field.to, first.Codec()
 		if !first.Legacy() && b.Codec == codec.None {
 			m.taken = addBatches(m.taken, rewrite.Batches{Format: rewrite.V2, Count: 1, Bytes: field.size})
 		} else {
-			if !first.Legacy() && b.Codec.Valid() && b.Codec.SizeHint(first[record.HeaderLen:]) > mostlyOver*merge.MaxWriteBytes {
+			if payload, err := first.Payload(); err == nil && b.Codec.SizeHint(payload) > mostlyOver*merge.MaxWriteBytes {
 				return merge.Large, nil
 			}
 			out, err := m.x.shared.Rewriter.Produce(f.Memory(), []rewrite.Partition{{Records: field.records, Policy: toPlain}}, m.x.shared.maxRecordBytes())
@@ -257,7 +270,7 @@ func (m *mergeExchange) open(f *relay.Frame) (merge.Reason, error) {
 // reply is what the broker would have told this client alone.
 func (m *mergeExchange) reply() ([]byte, error) {
 	x, w := m.x, &m.write
-	if w.Err != nil {
+	if x.client.undelivered.Add(-int32(len(m.fields))); w.Err != nil {
 		return nil, w.Err
 	}
 	resp := &kmsg.ProduceResponse{Version: x.version, ThrottleMillis: w.ThrottleMillis, Brokers: slices.Clone(w.Brokers)}

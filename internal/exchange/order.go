@@ -45,23 +45,28 @@ type way struct {
 
 func hashOf(p merge.Partition) uint64 { return maphash.Comparable(orderSeed, p) }
 
-// fits reports whether a write's partitions can be listed beside those that are.
-func (o *order) fits(version int16, partitions []uint64) bool {
+// forgetAnswered makes room for n more partitions, if it can.
+func (o *order) forgetAnswered(n int) {
 	if answered := o.conn.Answered(); answered >= o.listed {
 		clear(o.ways)
-	} else if len(o.ways)+len(partitions) > maxOrdered {
+	} else if len(o.ways)+n > maxOrdered {
 		maps.DeleteFunc(o.ways, func(_ uint64, w way) bool { return w.mark <= answered })
 	}
+}
+
+// fits reports whether a write's partitions can be listed beside those that are.
+func (o *order) fits(version int16, partitions []uint64) bool {
 	return len(o.ways)+len(partitions) <= maxOrdered && (len(o.ways) == 0 || version == o.version)
 }
 
 // awaitGroup returns once a write may be given to group.
 func (o *order) awaitGroup(version int16, partitions []uint64, group *merge.Group) error {
-	if o.conn.Latest() != o.listed || !o.fits(version, partitions) {
+	if o.forgetAnswered(len(partitions)); o.conn.Latest() != o.listed || !o.fits(version, partitions) {
 		o.unlisted = o.conn.Latest()
 	}
-	_, err := o.await(max(o.unlisted, o.latestOther(partitions, group)))
-	o.fits(version, partitions) // which now forgets them all, if it did not fit
+	other := o.latestOther(partitions, group)
+	err := o.await(max(o.unlisted, other.mark), other.group != nil)
+	o.forgetAnswered(len(partitions))
 	return err
 }
 
@@ -69,34 +74,34 @@ func (o *order) awaitGroup(version int16, partitions []uint64, group *merge.Grou
 // if they are not known. forced is false if the connection is only staying out.
 func (o *order) awaitOwn(version int16, partitions []uint64, forced bool) error {
 	mark := o.merged
-	if partitions != nil && o.fits(version, partitions) {
-		mark = o.latestOther(partitions, nil)
+	if o.forgetAnswered(len(partitions)); partitions != nil && o.fits(version, partitions) {
+		mark = o.latestOther(partitions, nil).mark
 		defer o.list(version, partitions, nil)
 	}
-	waited, err := o.await(mark)
-	if waited && forced {
-		o.outUntil, o.waited = time.Now().Add(min(stayOutFactor*o.waited, longestStayOut)), 0
-	}
-	return err
+	return o.await(mark, forced)
 }
 
-func (o *order) latestOther(partitions []uint64, group *merge.Group) (mark relay.Mark) {
+// latestOther returns the latest write to any of the partitions that did not go through group.
+func (o *order) latestOther(partitions []uint64, group *merge.Group) (latest way) {
 	for _, p := range partitions {
-		if w := o.ways[p]; w.group != group {
-			mark = max(mark, w.mark)
+		if w := o.ways[p]; w.group != group && w.mark > latest.mark {
+			latest = w
 		}
 	}
-	return mark
+	return latest
 }
 
-func (o *order) await(mark relay.Mark) (waited bool, _ error) {
+// await waits for a reply. leaves is true if that is to leave a group.
+func (o *order) await(mark relay.Mark, leaves bool) error {
 	if mark <= o.conn.Answered() {
-		return false, nil
+		return nil
 	}
 	start := time.Now()
 	err := o.conn.AwaitReply(mark)
-	o.waited += time.Since(start)
-	return true, err
+	if o.waited += time.Since(start); leaves {
+		o.outUntil, o.waited = time.Now().Add(min(stayOutFactor*o.waited, longestStayOut)), 0
+	}
+	return err
 }
 
 // list notes the write that is to be queued next.

@@ -16,6 +16,8 @@ const (
 	// uselessAfter, in idle times, is when a group that merges nothing makes room for another.
 	uselessAfter = 6
 	longestRest  = time.Minute
+	// few writes from a whole wait are not worth slowing their producers for.
+	few = 8
 )
 
 // Group is a queue of writes that may share batches. It has one request in flight,
@@ -23,6 +25,7 @@ const (
 type Group struct {
 	pool    *Pool
 	key     Key
+	ctx     context.Context // ends with the pool, or with the key's owner
 	sender  Sender
 	created time.Time
 	// connected is closed after the first attempt.
@@ -32,17 +35,20 @@ type Group struct {
 	mu sync.Mutex
 	// queues are of the partitions that have a batch to send.
 	queues map[Partition]*queue
-	// queued is the memory of the writes since the last request, the first and the latest of which came then.
-	queued        int
-	first, latest time.Time
+	// queued is their memory. arrived counts the writes since the last request, from first to latest.
+	queued, arrived int
+	first, latest   time.Time
 	// hurried ends a wait, and so does heldBack unless it is a probe.
 	hurried, heldBack bool
+	// soon is how soon after its reply a producer that is held back writes again.
+	soon time.Duration
 	// returning counts the held-back producers that have just been answered. They are
 	// awaited until returnBy, or else they and the others would take turns for ever.
 	returning int
 	returnBy  time.Time
 	// sentAt is zero unless a request is in flight.
-	sentAt time.Time
+	sentAt  time.Time
+	overdue time.Duration
 	// Until restUntil it takes no writes, for restReason.
 	restUntil  time.Time
 	restReason Reason
@@ -53,20 +59,29 @@ type Group struct {
 	probedAt   time.Time
 	sinceProbe int
 	mergedAt   time.Time
-	limits     topicLimits
+	hasMerged  bool
+	lastRest   time.Duration
+	// parts numbers those of refused batches.
+	parts  int
+	limits topicLimits
 }
 
 // queue is a partition's batches, in the order in which they are to be stored.
 type queue struct {
 	batches []*Batch
 	bytes   int
+	// othersTurn lets the batches that are not being resent have every other request.
+	othersTurn bool
 }
 
 func newGroup(p *Pool, key Key, sender Sender) *Group {
-	now := time.Now()
+	now, ctx := time.Now(), p.ctx
+	if key.Owner != nil {
+		ctx = key.Owner.Context
+	}
 	return &Group{
-		pool: p, key: key, sender: sender, created: now, connected: make(chan struct{}), woken: make(chan struct{}, 1),
-		queues: map[Partition]*queue{}, wait: key.Rule.MaxWait, mergedAt: now,
+		pool: p, key: key, ctx: ctx, sender: sender, created: now, connected: make(chan struct{}), woken: make(chan struct{}, 1),
+		queues: map[Partition]*queue{}, wait: key.Rule.MaxWait, soon: key.Rule.MaxWait / 4, mergedAt: now,
 	}
 }
 
@@ -77,7 +92,7 @@ func (g *Group) refusal() Reason {
 		return NoConnection
 	case time.Until(g.restUntil) > 0:
 		return g.restReason
-	case g.queued >= g.maxQueued(), !g.sentAt.IsZero() && time.Since(g.sentAt) > g.pool.options.Overdue:
+	case g.queued >= g.maxQueued(), !g.sentAt.IsZero() && time.Since(g.sentAt) > g.overdue:
 		return Busy
 	default:
 		return ""
@@ -101,7 +116,7 @@ func (g *Group) Add(w *Write) Reason {
 	if begins {
 		g.first = w.added
 	}
-	g.latest, g.queued = w.added, g.queued+w.cost
+	g.latest, g.queued, g.arrived = w.added, g.queued+w.cost, g.arrived+1
 	if w.heldBack = w.Producer.begin(g, w.added); w.heldBack {
 		g.heldBack, g.returning = true, g.returning-1
 	}
@@ -150,11 +165,12 @@ func (g *Group) rest(reason Reason, d time.Duration) {
 func (g *Group) run() {
 	defer g.sender.Close()
 	o := &g.pool.options
-	ctx, cancel := context.WithTimeout(g.pool.ctx, o.Idle)
+	ctx, cancel := context.WithTimeout(g.ctx, o.Idle)
 	if relay.Recovering(func() error { return g.sender.Connect(ctx) }) != nil {
 		g.rest(NoConnection, o.Idle)
 	}
 	cancel()
+	g.overdue = o.Overdue + time.Since(g.created)
 	close(g.connected)
 	for g.awaitWrites() {
 		g.gather()
@@ -176,7 +192,7 @@ func (g *Group) awaitWrites() bool {
 			idle = g.restUntil
 		}
 		busy := len(g.queues) > 0
-		g.ended = !busy && (time.Until(idle) <= 0 || g.pool.ctx.Err() != nil)
+		g.ended = !busy && (time.Until(idle) <= 0 || g.ctx.Err() != nil)
 		ended := g.ended
 		if g.mu.Unlock(); busy || ended {
 			return busy
@@ -189,7 +205,7 @@ func (g *Group) sleep(d time.Duration) {
 	select {
 	case <-g.woken:
 	case <-time.After(d):
-	case <-g.pool.ctx.Done():
+	case <-g.ctx.Done():
 	}
 }
 
@@ -201,31 +217,36 @@ func (g *Group) gather() {
 	if probe {
 		wait, g.sinceProbe, g.probedAt = most, 0, time.Now()
 	}
-	for g.pool.ctx.Err() == nil {
+	for g.ctx.Err() == nil {
 		g.mu.Lock()
-		left, used, learns := wait-time.Since(g.first), g.latest.Sub(g.first), true
+		var left time.Duration
 		switch heldBack := g.heldBack && !probe; {
 		case g.hurried, heldBack && g.returning <= 0:
-			left, learns = 0, false
 		case heldBack:
-			left, learns = time.Until(g.returnBy), false
+			left = time.Until(g.returnBy)
+		default:
+			if left = wait - time.Since(g.first); left <= 0 {
+				g.learn(wait)
+			}
 		}
 		if g.mu.Unlock(); left <= 0 {
-			if learns {
-				g.learn(used)
-			}
 			return
 		}
 		g.sleep(left)
 	}
 }
 
-// learn makes the next wait twice as long as the last one had a use for. Producers
-// that await their replies send nothing meanwhile.
-func (g *Group) learn(used time.Duration) {
+// learn makes the next wait twice as long as the last one had a use for, since producers
+// that await their replies send nothing meanwhile. It needs the mutex.
+func (g *Group) learn(waited time.Duration) {
 	most := g.key.Rule.MaxWait
-	if g.wait = min(max(2*used, g.wait/2), most); g.wait < most/16 {
+	if g.wait = min(max(2*g.latest.Sub(g.first), g.wait/2), most); g.wait < most/16 {
 		g.wait = 0
+	}
+	if waited == most && g.arrived <= few {
+		g.soon = 2 * most
+	} else if waited == most {
+		g.soon = most / 4
 	}
 }
 
@@ -235,8 +256,12 @@ func (g *Group) noteReply(parts []*merged) {
 	defer g.mu.Unlock()
 	now, took := time.Now(), time.Since(g.sentAt)
 	// One slow partition holds up the group's others, which on their own connections it would not.
-	if took > g.pool.options.Overdue {
-		g.restUntil, g.restReason = now.Add(min(4*took, longestRest)), Busy
+	if took > g.overdue {
+		if g.sentAt.Sub(g.restUntil) > g.lastRest/4 { // or else the last rest did not help
+			g.lastRest = 0
+		}
+		g.lastRest = min(max(4*took, 2*g.lastRest), longestRest)
+		g.restUntil, g.restReason = now.Add(g.lastRest), Busy
 	}
 	g.sentAt, g.returning, g.returnBy = time.Time{}, 0, now.Add(min(took/2, g.key.Rule.MaxWait))
 	for _, m := range parts {

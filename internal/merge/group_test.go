@@ -22,7 +22,11 @@ import (
 // These tests run on a simulated clock, with a broker that takes roundTrip for any request.
 const roundTrip, runTime = time.Millisecond, 10 * time.Second
 
-type broker struct{ requests int }
+type broker struct {
+	requests, records int
+	// slowBy is added to roundTrip.
+	slowBy time.Duration
+}
 
 func (*broker) Connect(context.Context) error { return nil }
 func (*broker) Close()                        {}
@@ -33,8 +37,23 @@ func (*broker) Compress(_ Partition, plain record.Batch, _ codec.Codec) (record.
 
 func (b *broker) Produce(_ context.Context, req *kmsg.ProduceRequest) (*kmsg.ProduceResponse, error) {
 	b.requests++
-	time.Sleep(roundTrip)
+	b.records += record.Batch(req.Topics[0].Partitions[0].Records).Count()
+	time.Sleep(roundTrip + b.slowBy)
 	return brokertest.Acknowledge(req), nil
+}
+
+func startGroup(t *testing.T, maxWait time.Duration, b *broker) *Group {
+	pool := NewPool(t.Context(), Options{
+		Account: budget.NewAccount(64 << 20), MemoryBytes: 32 << 20, MaxBatchBytes: 1 << 20,
+		Metrics: metrics.New(nil, metrics.Options{}), Overdue: 250 * time.Millisecond, Idle: time.Minute,
+	})
+	t.Cleanup(pool.Wait)
+	group, _ := pool.Group(Key{Rule: rules.Merging{MaxWait: maxWait}}, &Producer{}, func() Sender { return b })
+	return group
+}
+
+func newWrite(p *Producer, done func()) *Write {
+	return &Write{Producer: p, Batches: []Batch{{Plain: batchtest.V2(codec.None, batchtest.Text(0, 1))}}, Done: done}
 }
 
 // load is some producers alike. One with a period keeps to it if it can; one without
@@ -54,13 +73,8 @@ type outcome struct {
 
 func simulate(t *testing.T, maxWait time.Duration, loads ...load) (o outcome) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := context.WithCancel(t.Context())
-		pool := NewPool(ctx, Options{
-			Account: budget.NewAccount(64 << 20), MemoryBytes: 32 << 20, MaxBatchBytes: 1 << 20,
-			Metrics: metrics.New(nil, metrics.Options{}), Overdue: time.Second, Idle: time.Minute,
-		})
 		var b broker
-		group, _ := pool.Group(Key{Rule: rules.Merging{MaxWait: maxWait}}, func() Sender { return &b })
+		group := startGroup(t, maxWait, &b)
 		var mu sync.Mutex
 		var producing sync.WaitGroup
 		o.writes = make([]int, len(loads))
@@ -68,13 +82,13 @@ func simulate(t *testing.T, maxWait time.Duration, loads ...load) (o outcome) {
 		write := func(p *Producer, load int) <-chan struct{} {
 			done, start := make(chan struct{}), time.Now()
 			producing.Add(1)
-			w := &Write{Producer: p, Batches: []Batch{{Plain: batchtest.V2(codec.None, batchtest.Text(0, 1))}}, Done: func() {
+			w := newWrite(p, func() {
 				mu.Lock()
 				defer mu.Unlock()
 				o.writes[load], o.longest = o.writes[load]+1, max(o.longest, time.Since(start))
 				close(done)
 				producing.Done()
-			}}
+			})
 			if reason := group.Add(w); reason != "" {
 				panic(reason)
 			}
@@ -82,7 +96,7 @@ func simulate(t *testing.T, maxWait time.Duration, loads ...load) (o outcome) {
 		}
 		for i, l := range loads {
 			for range l.producers {
-				p, due := &Producer{Context: ctx}, time.Now().Add(time.Duration(rng.Int64N(int64(l.period)+1)))
+				p, due := &Producer{Context: t.Context()}, time.Now().Add(time.Duration(rng.Int64N(int64(l.period)+1)))
 				producing.Go(func() {
 					for ; time.Now().Before(end); due = due.Add(l.period) {
 						time.Sleep(max(time.Until(due), l.pause))
@@ -94,8 +108,6 @@ func simulate(t *testing.T, maxWait time.Duration, loads ...load) (o outcome) {
 			}
 		}
 		producing.Wait()
-		cancel()
-		pool.Wait()
 		o.requests = b.requests
 	})
 	if o.longest > maxWait+2*roundTrip {
@@ -111,6 +123,7 @@ func TestWaitingDoesNotHoldBackProducersThatAwaitTheirReplies(t *testing.T) {
 			{{producers: 1, pause: 100 * time.Microsecond}},
 			{{producers: 4, pause: 100 * time.Microsecond}},
 			{{producers: 4, pause: 10 * time.Millisecond}}, // as from another zone
+			{{producers: 1, pause: 6 * time.Millisecond}, {producers: 1, pause: 8 * time.Millisecond}, {producers: 2, pause: 12 * time.Millisecond}},
 			{{producers: 1, pause: 2 * time.Millisecond}, crowd},
 		} {
 			l := loads[0]
@@ -138,5 +151,43 @@ func TestAWaitThatGathersWritesIsKept(t *testing.T) {
 func TestWithNoWaitWritesGatherDuringARoundTrip(t *testing.T) {
 	if o := simulate(t, 0, load{producers: 100, period: 10 * time.Millisecond}); o.writes[0] < 9*o.requests {
 		t.Errorf("%d writes took %d requests", o.writes[0], o.requests)
+	}
+}
+
+func TestAGroupThatStaysSlowIsUsedEverLess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := broker{slowBy: 400 * time.Millisecond}
+		group, p := startGroup(t, 0, &b), &Producer{Context: t.Context()}
+		for end := time.Now().Add(time.Minute); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+			done := make(chan struct{})
+			if group.Add(newWrite(p, func() { close(done) })) == "" {
+				<-done
+			}
+		}
+		if b.requests != 6 {
+			t.Errorf("%d requests in a minute", b.requests)
+		}
+	})
+}
+
+func TestALongQueuedWriteOfAClientThatHasLeftIsDropped(t *testing.T) {
+	for _, c := range []struct {
+		slowBy time.Duration
+		left   bool
+		stored int
+	}{{5 * time.Second, true, 1}, {5 * time.Second, false, 2}, {200 * time.Millisecond, true, 2}} {
+		synctest.Test(t, func(t *testing.T) {
+			b := broker{slowBy: c.slowBy}
+			group := startGroup(t, 0, &b)
+			var answered sync.WaitGroup
+			for range 2 {
+				answered.Add(1)
+				group.Add(newWrite(&Producer{Context: t.Context(), Left: func() bool { return c.left }}, answered.Done))
+				synctest.Wait()
+			}
+			if answered.Wait(); b.records != c.stored {
+				t.Errorf("%+v: %d records were sent", c, b.records)
+			}
+		})
 	}
 }

@@ -7,6 +7,7 @@ package merge
 
 import (
 	"context"
+	"hash/maphash"
 	"math/bits"
 	"sync"
 	"sync/atomic"
@@ -27,6 +28,10 @@ const (
 	ownGroupBytes, sharedGroupBytes = 16 << 10, 64 << 10
 	// connectWait is how long a new group's first writes wait for its connection.
 	connectWait = 250 * time.Millisecond
+	// maxOpened is the groups that one connection may start in an idle time.
+	maxOpened = 8
+	// maxLonely bounds the keys whose writes are known to be rare.
+	maxLonely = 1 << 12
 )
 
 // Key is all that a broker judges a write by, but for its records.
@@ -57,6 +62,14 @@ func (k *Key) cost() int {
 	return sharedGroupBytes + len(k.ClientID)
 }
 
+// alone is the reason for a write that has found no other.
+func (k *Key) alone() Reason {
+	if k.Owner != nil {
+		return OwnLogin
+	}
+	return Alone
+}
+
 // Sender is a group's way to its broker, for one goroutine.
 type Sender interface {
 	// Connect comes before each request, and does nothing while the connection is good.
@@ -76,7 +89,8 @@ type Options struct {
 	// MaxBatchBytes bounds a merged batch before it is compressed.
 	MaxBatchBytes int
 	Metrics       *metrics.Metrics
-	// Overdue is when a round trip has become slow, and Idle when a group ends for want of writes.
+	// Overdue is when a round trip has become slow, beyond what connecting took.
+	// Idle is when a group ends for want of writes.
 	Overdue, Idle time.Duration
 }
 
@@ -90,13 +104,16 @@ type Pool struct {
 
 	mu     sync.Mutex
 	groups map[Key]*Group
+	// lonely has the latest write of keys whose last group merged nothing, by their hash.
+	lonely map[uint64]time.Time
+	seed   maphash.Seed
 	// fullAt is when a group was last refused for want of room.
 	fullAt time.Time
 }
 
 // NewPool returns a Pool whose groups end with ctx.
 func NewPool(ctx context.Context, o Options) *Pool {
-	p := &Pool{options: o, ctx: ctx, groups: map[Key]*Group{}}
+	p := &Pool{options: o, ctx: ctx, groups: map[Key]*Group{}, lonely: map[uint64]time.Time{}, seed: maphash.MakeSeed()}
 	lease := o.Account.Open(ctx, 0, nil)
 	p.forGroups.lease, p.forGroups.limit = lease, o.MemoryBytes/2
 	p.forWrites.lease, p.forWrites.limit = lease, o.MemoryBytes/2
@@ -107,10 +124,10 @@ func NewPool(ctx context.Context, o Options) *Pool {
 func (p *Pool) Wait() { p.running.Wait() }
 
 // Group returns key's, if it takes writes just now. A new one gets a Sender from open.
-func (p *Pool) Group(key Key, open func() Sender) (*Group, Reason) {
-	g := p.find(key, open)
+func (p *Pool) Group(key Key, by *Producer, open func() Sender) (*Group, Reason) {
+	g, reason := p.find(key, by, open)
 	if g == nil {
-		return nil, NoConnection
+		return nil, reason
 	}
 	select {
 	case <-g.connected:
@@ -129,26 +146,49 @@ func (p *Pool) Group(key Key, open func() Sender) (*Group, Reason) {
 	return g, ""
 }
 
-func (p *Pool) find(key Key, open func() Sender) *Group {
+func (p *Pool) find(key Key, by *Producer, open func() Sender) (*Group, Reason) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if g := p.groups[key]; g != nil {
-		return g
+		return g, ""
+	}
+	// A connection and a wait for each write would cost more than the write.
+	hash, now := maphash.Comparable(p.seed, key), time.Now()
+	if last, ok := p.lonely[hash]; ok && now.Sub(last) > p.options.Idle {
+		p.lonely[hash] = now
+		return nil, key.alone()
+	}
+	if now.Sub(by.openedSince) > p.options.Idle {
+		by.opened, by.openedSince = 0, now
+	}
+	if by.opened == maxOpened {
+		return nil, NoConnection
 	}
 	if !p.forGroups.take(key.cost()) {
-		p.fullAt = time.Now()
-		return nil
+		p.fullAt = now
+		return nil, NoConnection
 	}
+	by.opened++
 	g := newGroup(p, key, open())
 	p.groups[key] = g
 	p.running.Go(func() {
 		g.run()
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		delete(p.groups, key)
-		p.forGroups.give(key.cost())
+		p.remove(g, hash)
 	})
-	return g
+	return g, ""
+}
+
+func (p *Pool) remove(g *Group, hash uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.groups, g.key)
+	p.forGroups.give(g.key.cost())
+	if delete(p.lonely, hash); len(p.lonely) == maxLonely {
+		clear(p.lonely)
+	}
+	if !g.hasMerged && g.ctx.Err() == nil {
+		p.lonely[hash] = g.latest
+	}
 }
 
 func (p *Pool) wasFullSince(t time.Time) bool {

@@ -54,7 +54,7 @@ func (g *Group) send() {
 				g.fail(b, cmp.Or(err, fmt.Errorf("%w: the reply to a merged write leaves out its partition", wire.ErrMalformed)))
 			}
 		case len(m.batches) > 1 && blamesOne(m.reply.ErrorCode):
-			g.split(m)
+			g.split(m, resp.ThrottleMillis)
 		default:
 			g.answer(m, resp)
 		}
@@ -66,20 +66,16 @@ func (g *Group) take() (parts []*merged) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for to, q := range g.queues {
-		m, limit := &merged{size: record.HeaderLen}, min(g.limits.of(to), g.pool.options.MaxBatchBytes)
-		for len(q.batches) > 0 {
-			b := q.batches[0]
-			size := record.JoinedLen(b.Plain)
-			if err := g.dropped(b.write); err != nil {
-				g.fail(b, err)
-			} else if m.admits(b, limit) {
-				m.batches, m.size = append(m.batches, b), m.size+size
-			} else {
-				break
-			}
-			q.batches, q.bytes = q.batches[1:], q.bytes-size
+		g.dropFrom(q)
+		limit := min(g.limits.of(to), g.pool.options.MaxBatchBytes)
+		var m *merged
+		if q.othersTurn = !q.othersTurn; q.othersTurn {
+			m = q.take(0, limit)
 		}
-		if len(m.batches) > 0 {
+		if m == nil && len(q.batches) > 0 {
+			m = q.take(q.batches[0].part, limit)
+		}
+		if m != nil {
 			parts = append(parts, m)
 		}
 		if len(q.batches) == 0 {
@@ -87,7 +83,7 @@ func (g *Group) take() (parts []*merged) {
 		}
 	}
 	// What is left has waited already, and still counts towards the queue's bound.
-	g.hurried, g.heldBack, g.sentAt, g.queued = len(g.queues) > 0, false, time.Now(), 0
+	g.hurried, g.heldBack, g.sentAt, g.queued, g.arrived = len(g.queues) > 0, false, time.Now(), 0, 0
 	for _, q := range g.queues {
 		for _, b := range q.batches {
 			g.queued += b.write.cost / len(b.write.Batches)
@@ -96,27 +92,55 @@ func (g *Group) take() (parts []*merged) {
 	return parts
 }
 
-// dropped returns why w must not be sent, if so. A client that has long left may have
-// written again by now, and after a write that may be lost, the next would leave a gap.
-func (g *Group) dropped(w *Write) error {
-	if w.Producer.Context.Err() != nil && time.Since(w.added) > g.pool.options.Overdue {
-		return errLeft
+// dropFrom fails the batches that must not be sent. A client that has left after a long
+// wait may have written again by now. And after a write that may be lost, the next would leave a gap.
+func (g *Group) dropFrom(q *queue) {
+	q.batches = slices.DeleteFunc(q.batches, func(b *Batch) bool {
+		err := b.write.Producer.loss()
+		if err == nil && time.Since(b.write.added) > 4*g.overdue && b.write.Producer.Left() {
+			err = errLeft
+		}
+		if err != nil {
+			q.bytes -= record.JoinedLen(b.Plain)
+			g.fail(b, err)
+		}
+		return err != nil
+	})
+}
+
+// take removes as many of a part's batches as can be one, or returns nil. Order holds
+// within a producer, so none is taken that follows one of the same producer that stays.
+func (q *queue) take(part, limit int) *merged {
+	m, staying := &merged{size: record.HeaderLen}, map[*Producer]bool{}
+	q.batches = slices.DeleteFunc(q.batches, func(b *Batch) bool {
+		if b.part != part || staying[b.write.Producer] || !m.admits(b, limit) {
+			staying[b.write.Producer] = true
+			return false
+		}
+		m.batches, m.size = append(m.batches, b), m.size+record.JoinedLen(b.Plain)
+		return true
+	})
+	if q.bytes -= m.size - record.HeaderLen; len(m.batches) == 0 {
+		return nil
 	}
-	return w.Producer.lose(nil)
+	return m
 }
 
 func (m *merged) admits(b *Batch, limit int) bool {
-	switch n := len(m.batches); {
-	case n == 0:
-		return true
-	case m.batches[n-1].last || m.size+record.JoinedLen(b.Plain) > limit:
-		return false
-	case !b.Times.Fit(m.batches[0].Times.First):
-		b.write.Producer.leaveOut(Timestamps) // or each of its writes could cost all a round trip
-		return false
-	default:
+	if len(m.batches) == 0 {
 		return true
 	}
+	first := m.batches[0]
+	if b.Times.Fit(first.Times.First) {
+		return m.size+record.JoinedLen(b.Plain) <= limit
+	}
+	// Each write of the odd one could cost all a round trip.
+	age := func(b *Batch) time.Duration { return time.Since(time.UnixMilli(b.Times.First)).Abs() }
+	if age(first) > age(b) {
+		b = first
+	}
+	b.write.Producer.leaveOut(Timestamps)
+	return false
 }
 
 // roundTrip gives each of parts its reply, if the broker has one for it.
@@ -142,9 +166,15 @@ func (g *Group) roundTrip(parts []*merged) (*kmsg.ProduceResponse, error) {
 	}
 	ctx, cancel := g.whileAwaited(producers)
 	defer cancel()
-	if err := g.sender.Connect(ctx); err != nil {
+	if g.sender.Connect(ctx) != nil {
+		// Nothing was sent, so no connection need end. Every client retries this error, and then goes its own way.
 		g.rest(NoConnection, g.pool.options.Idle)
-		return nil, fmt.Errorf("connecting for a merged write: %w", err)
+		for _, m := range parts {
+			m.reply = new(kmsg.NewProduceResponseTopicPartition())
+			m.reply.Partition, m.reply.ErrorCode = m.to().Index, kerr.NotLeaderForPartition.Code
+			m.reply.ErrorMessage = new("kproxy: cannot connect to the broker for a merged write")
+		}
+		return &kmsg.ProduceResponse{}, nil
 	}
 	resp, err := g.sender.Produce(ctx, req)
 	if err != nil {
@@ -164,8 +194,8 @@ func (p Partition) topic() Partition { return Partition{Topic: p.Topic, TopicID:
 
 // whileAwaited is in place of a timeout. A broker gets as long as any of the producers gives it.
 func (g *Group) whileAwaited(producers []*Producer) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(g.pool.ctx)
-	overdue := time.AfterFunc(g.pool.options.Overdue, func() {
+	ctx, cancel := context.WithCancel(g.ctx)
+	overdue := time.AfterFunc(g.overdue, func() {
 		for _, p := range producers {
 			select {
 			case <-p.Context.Done():
@@ -212,20 +242,25 @@ func isTooLarge(code int16) bool {
 
 // split puts a refused batch back at the front of its queue, in parts: those that the
 // broker blames each by themselves, or else in halves.
-func (g *Group) split(m *merged) {
+func (g *Group) split(m *merged, throttleMillis int32) {
 	batches, blamed := m.batches, false
 	ends := make([]int, len(batches))
 	for i, records := 0, 0; i < len(batches); i++ {
-		records += batches[i].Plain.Count()
-		ends[i] = records
+		b := batches[i]
+		records += b.Plain.Count()
+		ends[i], b.write.ThrottleMillis = records, max(b.write.ThrottleMillis, throttleMillis)
 	}
 	for _, e := range m.reply.ErrorRecords {
 		if i, _ := slices.BinarySearch(ends, int(e.RelativeOffset)+1); i < len(batches) {
-			batches[max(i-1, 0)].last, batches[i].last, blamed = true, true, true
+			g.parts++
+			batches[i].part, blamed = g.parts, true
 		}
 	}
-	if batches[len(batches)-1].last = true; !blamed {
-		batches[len(batches)/2-1].last = true
+	if !blamed {
+		for i, b := range batches {
+			b.part = g.parts + 1 + 2*i/len(batches)
+		}
+		g.parts += 2
 	}
 	if isTooLarge(m.reply.ErrorCode) {
 		g.limits.lower(m.to(), m.size/2)
@@ -244,7 +279,7 @@ func (g *Group) answer(m *merged, resp *kmsg.ProduceResponse) {
 	}
 	g.pool.options.Metrics.AddMerged(len(m.batches), 1, records)
 	if len(m.batches) > 1 {
-		g.mergedAt = time.Now()
+		g.mergedAt, g.hasMerged = time.Now(), true
 	}
 	offset, bytesLeft, sizeLeft := m.reply.BaseOffset, m.bytes, m.size-record.HeaderLen
 	for i, b := range m.batches {
@@ -277,12 +312,8 @@ func (g *Group) finish(b *Batch) {
 	if w.left--; w.left > 0 {
 		return
 	}
-	switch {
-	case w.merged || w.Err != nil:
-	case g.key.Owner != nil:
-		g.pool.options.Metrics.AddNotMerged(string(OwnLogin), 1)
-	default:
-		g.pool.options.Metrics.AddNotMerged(string(Alone), 1)
+	if !w.merged && w.Err == nil {
+		g.pool.options.Metrics.AddNotMerged(string(g.key.alone()), 1)
 	}
 	g.pool.forWrites.give(w.cost)
 	w.Producer.end()

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -57,8 +58,8 @@ type Batch struct {
 	Stored Stored
 
 	write *Write
-	// last means that no later batch may be merged onto it.
-	last bool
+	// part, unless zero, is of the batches that it is to be resent with, and with no others.
+	part int
 }
 
 // Stored is a batch's part of what the broker got. Of those that were merged, the first has Batches 1.
@@ -78,14 +79,20 @@ func (w *Write) memory() (n int) {
 	return n
 }
 
-// A producer is held back by waiting if it has one write under way, and sends the
-// next as soon as that is answered. It takes a run of such writes to tell.
+// A producer is held back by waiting if it has one write under way, and sends the next
+// soon after that is answered. It takes a run of such writes to tell.
 const heldBackFrom, mostPrompt, lapse = 8, 16, 4
 
 // Producer is what groups know of one client connection.
 type Producer struct {
 	// Context ends with the connection.
 	Context context.Context
+	// Left reports whether the client may have gone, which shows long before that.
+	Left func() bool
+
+	// opened counts the groups that it has started since openedSince. They are the pool's.
+	opened      int
+	openedSince time.Time
 
 	mu sync.Mutex
 	// groups may have writes of its that have not been hurried.
@@ -131,7 +138,7 @@ func (p *Producer) Hurry() {
 func (p *Producer) begin(g *Group, now time.Time) (heldBack bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.unanswered == 0 && now.Sub(p.answeredAt) < g.key.Rule.MaxWait/4 {
+	if p.unanswered == 0 && now.Sub(p.answeredAt) < g.soon {
 		p.prompt = min(p.prompt+1, mostPrompt)
 	} else {
 		p.prompt = max(p.prompt-lapse, 0)
@@ -150,12 +157,16 @@ func (p *Producer) end() {
 	}
 }
 
-// lose notes err, unless that is nil, and returns the first so far.
+// lose notes that a write may not have been stored, and returns the first such error.
 func (p *Producer) lose(err error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lost == nil {
-		p.lost = err
-	}
+	p.lost = cmp.Or(p.lost, err)
+	return p.lost
+}
+
+func (p *Producer) loss() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	return p.lost
 }

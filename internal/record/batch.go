@@ -100,7 +100,7 @@ func Next(set []byte) (Batch, error) {
 const OutlineLen = attributesAt + 2
 
 // Outline is Next for a set of n bytes of which only head, the first OutlineLen,
-// are at hand. Only Magic and Codec may be asked of b. size is 0 if Next would fail.
+// are at hand. Only what lies in head may be asked of b. size is 0 if Next would fail.
 func Outline(head []byte, n int) (b Batch, size int) {
 	declared := DeclaredLen(head)
 	if len(head) < OutlineLen || declared > int64(n) || int(head[magicAt]) >= len(minLen) || declared < int64(minLen[head[magicAt]]) {

@@ -3,16 +3,15 @@ package relay
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"sync/atomic"
 	"time"
 
+	"kproxy/internal/metrics"
 	"kproxy/internal/sock"
 	"kproxy/internal/wire"
 )
-
-// reopenPatience is short, since the client waits meanwhile, and could reconnect instead.
-const reopenPatience = 5 * time.Second
 
 // A Promise is a place in the queue for a reply that is not this broker connection's.
 type Promise struct {
@@ -113,28 +112,66 @@ type Reopen func(context.Context) (stream net.Conn, tcp *net.TCPConn, err error)
 
 // Bypassed notes that a request went round the broker connection. The broker may then
 // close that as idle though the client is not, so its next hang-up is not passed on.
+// The next request that needs a connection opens another.
 func (c *Conn) Bypassed(reopen *Reopen) { c.reopen.Store(reopen) }
 
-// reopenAfter returns cause, which ended a wait between replies, unless it can be mended.
-func (c *Conn) reopenAfter(cause error) error {
+// useBroker comes before a request is written. owed is 1 if it gets a reply.
+func (c *Conn) useBroker(owed int32) error {
+	c.reopening.Lock()
+	defer c.reopening.Unlock()
+	if reopen := c.hungUp.Load(); reopen != nil {
+		ctx, cancel := context.WithTimeout(c.ctx, max(c.config.StallTimeout, c.config.BrokerPatience))
+		defer cancel()
+		stream, tcp, err := (*reopen)(ctx)
+		if err != nil {
+			return &sock.WriteError{Peer: metrics.Broker, Err: err}
+		}
+		if c.broker.Replace(stream, tcp); c.ctx.Err() != nil { // whoever closed the old one has missed this
+			c.broker.Close()
+		}
+		c.hungUp.Store(nil)
+		hint(c.woken)
+	}
+	c.owed.Add(owed)
+	return nil
+}
+
+// noteHangUp returns cause, which ended a wait between replies, unless the client can do without the connection.
+func (c *Conn) noteHangUp(cause error) error {
 	if errors.Is(cause, sock.ErrInterrupted) {
 		return cause
 	}
 	c.reopening.Lock()
 	defer c.reopening.Unlock()
-	ended := func() bool { return c.ctx.Err() != nil || c.watch.inputEnded.Run() != 0 }
 	reopen := c.reopen.Swap(nil)
-	if reopen == nil || c.owed.Load() > 0 || c.HasOneWay() || ended() {
+	if reopen == nil || c.owed.Load() > 0 || c.HasOneWay() || c.ctx.Err() != nil {
 		return cause
 	}
-	ctx, cancel := context.WithTimeout(c.ctx, reopenPatience)
-	defer cancel()
-	stream, tcp, err := (*reopen)(ctx)
-	if err != nil {
-		return cause
+	c.broker.Close()
+	c.hungUp.Store(reopen)
+	return nil
+}
+
+// awaitWithoutBroker may return early. It passes the hang-up on once the client is idle too, or has left.
+func (c *Conn) awaitWithoutBroker() error {
+	left := c.watch.inputEnded.Run() != 0
+	if left && c.inFlight.Load() == 0 {
+		return io.EOF
 	}
-	if c.broker.Replace(stream, tcp); ended() { // whoever closed the old one has missed this
-		return cause
+	select {
+	case <-c.woken:
+	case <-c.ctx.Done():
+		return c.ctx.Err()
+	case <-time.After(c.config.StallTimeout):
+		if left || c.inFlight.Load() == 0 && c.client.Reading.Elapsed() >= c.config.StallTimeout/2 {
+			return io.EOF
+		}
 	}
 	return nil
 }
+
+// Left reports whether the client's input has ended.
+func (c *Conn) Left() bool { return c.watch.inputEnded.Run() != 0 || c.client.HungUp() }
+
+// Reads reports whether the client has taken enough of its replies that the next few will not block.
+func (c *Conn) Reads() bool { return c.client.Unsent() < 8<<10 }

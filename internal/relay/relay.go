@@ -82,13 +82,14 @@ type Conn struct {
 	watch    watch
 
 	// owed counts the requests that the broker has yet to answer. It rises only under
-	// reopening, which keeps them from a socket that is being replaced.
+	// reopening, so that a hang-up is never passed over while one is under way.
 	owed      atomic.Int32
 	reopening sync.Mutex
-	reopen    atomic.Pointer[Reopen]
+	// reopen is set by Bypassed, and moves to hungUp while there is no broker connection.
+	reopen, hungUp atomic.Pointer[Reopen]
 	// aside is the request of AskAside.
 	aside atomic.Pointer[pending]
-	woken chan struct{} // a hint that there is one, or that a promise was fulfilled
+	woken chan struct{} // a hint for a reply loop that is not reading
 
 	// These belong to the request loop.
 	backlog backlog
@@ -188,9 +189,10 @@ func (c *Conn) requestLoop(handle Handler) error {
 func (c *Conn) takeRequest(f *Frame, handle Handler) error {
 	c.backlog.bytes -= f.Size
 	if wire.IsOneWay(f.Head()) {
-		c.reopening.Lock()
 		c.watch.hasOneWay.Store(true)
-		c.reopening.Unlock()
+		if err := c.useBroker(0); err != nil {
+			return err
+		}
 	} else if c.draining.Load() {
 		return nil // its reply could not be delivered, and the client will repeat it
 	}
@@ -214,16 +216,16 @@ func (c *Conn) Forward(f *Frame, walk func(*wire.Reader) error, reply Handler) e
 		}
 		walk = nil
 	}
-	if reply != nil {
-		c.expect(&pending{header: f.Header, handle: reply})
+	if err := c.expect(f.Header, reply); err != nil {
+		return err
 	}
 	return f.Pass(walk)
 }
 
 // Send is Forward for a request that takes the place of f.
 func (c *Conn) Send(f *Frame, request []byte, reply Handler) error {
-	if reply != nil {
-		c.expect(&pending{header: f.Header, handle: reply})
+	if err := c.expect(f.Header, reply); err != nil {
+		return err
 	}
 	return f.Replace(request)
 }
@@ -237,7 +239,9 @@ func (c *Conn) Ask(header wire.Header, request []byte, reply Handler) error {
 	if err := c.awaitQueue(0); err != nil {
 		return err
 	}
-	c.expect(&pending{header: header, handle: reply})
+	if err := c.expect(header, reply); err != nil {
+		return err
+	}
 	if err := c.broker.Write(request); err != nil {
 		c.end(metrics.Broker, err, nil)
 		c.broker.Close()
@@ -253,12 +257,15 @@ func (c *Conn) Ask(header wire.Header, request []byte, reply Handler) error {
 func (c *Conn) AllowUnasked(allow bool) { c.unasked.Store(allow) }
 
 // expect must be called before the request is written.
-func (c *Conn) expect(p *pending) {
-	c.reopening.Lock()
-	c.owed.Add(1)
-	c.reopening.Unlock()
-	p.sent = time.Now()
-	c.enqueue(p)
+func (c *Conn) expect(header wire.Header, reply Handler) error {
+	if reply == nil {
+		return nil
+	}
+	err := c.useBroker(1)
+	if err == nil {
+		c.enqueue(&pending{header: header, sent: time.Now(), handle: reply})
+	}
+	return err
 }
 
 func (c *Conn) enqueue(p *pending) {
@@ -363,8 +370,10 @@ func (c *Conn) replyLoop() error {
 		var err error
 		if p.fulfilled() {
 			err = c.deliverPromised()
+		} else if c.hungUp.Load() != nil {
+			err = c.awaitWithoutBroker()
 		} else if err = c.replies.await(); err != nil {
-			err = c.reopenAfter(err)
+			err = c.noteHangUp(err)
 		} else if aside := c.aside.Swap(nil); aside != nil {
 			err = c.takeReply(aside)
 		} else if p = c.peekOldest(); p == nil {
@@ -442,6 +451,7 @@ func hint(to chan<- struct{}) {
 // due, and the broker gets to read all that was sent.
 func (c *Conn) finish(clientHalfClosed bool) {
 	c.watch.inputEnded.Start()
+	hint(c.woken)
 	// The client may be gone, and the broker may never answer. A half-close lets
 	// it hang up in that case, and Kafka still answers what it has begun.
 	defer time.AfterFunc(c.config.StallTimeout, c.broker.CloseWrite).Stop()

@@ -115,6 +115,5 @@ func (c *Conn) waitForBroker() time.Duration {
 // Abandoned reports whether the client has left, or may have: a hang-up cannot be
 // seen behind bytes that a silent broker keeps kproxy from reading.
 func (c *Conn) Abandoned() bool {
-	return c.watch.inputEnded.Run() != 0 || c.client.HungUp() ||
-		c.waitForBroker() > stuckAfter+time.Duration(c.watch.longestWait.Load()) && c.throttleLeft() <= 0 && c.client.Unread() > 0
+	return c.Left() || c.waitForBroker() > stuckAfter+time.Duration(c.watch.longestWait.Load()) && c.throttleLeft() <= 0 && c.client.Unread() > 0
 }

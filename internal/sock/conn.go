@@ -82,8 +82,7 @@ func New(stream net.Conn, tcp *net.TCPConn, o Options) *Conn {
 	return c
 }
 
-// Replace closes the socket, and goes on with another. It is for the reader, between
-// frames and while nobody writes.
+// Replace closes the socket, and goes on with another. Nobody may be reading or writing.
 func (c *Conn) Replace(stream net.Conn, tcp *net.TCPConn) {
 	s := &socket{stream, newTCPConn(tcp)}
 	if stream == tcp {
@@ -212,8 +211,11 @@ func (c *Conn) Gather(n int) bool {
 	return n <= 0 || c.tcp().gather(n)
 }
 
+// Unsent returns how many written bytes the peer's host has yet to take.
+func (c *Conn) Unsent() int { return c.tcp().unsent() }
+
 // Flushed reports whether the peer's host has taken all that was written.
-func (c *Conn) Flushed() bool { return c.tcp().unsent() == 0 }
+func (c *Conn) Flushed() bool { return c.Unsent() == 0 }
 
 // HungUp reports whether the end of the peer's input has reached this host.
 func (c *Conn) HungUp() bool { return c.tcp().hungUp() }
