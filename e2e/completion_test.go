@@ -38,13 +38,14 @@ func TestCompletionInRealShells(t *testing.T) {
 			tools.Require(t, "zsh", "timeout", shell)
 			for typed, want := range map[string]string{
 				"kproxy ana": "kproxy analyze",
-				"kproxy run --upstream kafka:9092 --prod": "kproxy run --upstream kafka:9092 --produce-codec",
-				"kproxy run --fetch-codec z":              "kproxy run --fetch-codec zstd",
-				"kproxy run --fetch-merge=s":              "kproxy run --fetch-merge=same_producer",
-				"kproxy check --config set":               "kproxy check --config settings.yaml",
-				"kproxy check --config=set":               "kproxy check --config=settings.yaml",
-				"kproxy analyze --json set":               "kproxy analyze --json settings.yaml",
-				"kproxy run --upstream set":               "kproxy run --upstream set",
+				"kproxy run --upstream kafka:9092 --produce-c": "kproxy run --upstream kafka:9092 --produce-codec",
+				"kproxy run --produce-merge non_":              "kproxy run --produce-merge non_idempotent",
+				"kproxy run --fetch-codec z":                   "kproxy run --fetch-codec zstd",
+				"kproxy run --fetch-merge=s":                   "kproxy run --fetch-merge=same_producer",
+				"kproxy check --config set":                    "kproxy check --config settings.yaml",
+				"kproxy check --config=set":                    "kproxy check --config=settings.yaml",
+				"kproxy analyze --json set":                    "kproxy analyze --json settings.yaml",
+				"kproxy run --upstream set":                    "kproxy run --upstream set",
 			} {
 				dir := t.TempDir()
 				putText(t, filepath.Join(dir, "settings.yaml"), "")

@@ -24,11 +24,20 @@ type completion struct {
 
 type candidate struct{ word, meaning string }
 
-// flagValues goes by the placeholder in a flag's usage text.
-var flagValues = map[string]completion{
-	"FILE":  {files: true},
-	"CODEC": {candidates: plain(codecWords()...)},
-	"MODE":  {candidates: plain("none", "same_producer", "all")},
+// flagValues goes by the placeholder in a flag's usage text, or by its name where that is not enough.
+func flagValues(name, placeholder string) completion {
+	switch {
+	case placeholder == "FILE":
+		return completion{files: true}
+	case placeholder == "CODEC":
+		return completion{candidates: plain(codecWords()...)}
+	case name == "produce-merge":
+		return completion{candidates: plain("none", "non_idempotent")}
+	case name == "fetch-merge":
+		return completion{candidates: plain("none", "same_producer", "all")}
+	default:
+		return completion{}
+	}
 }
 
 func codecWords() []string {
@@ -81,7 +90,7 @@ func complete(before []string, current string) (found completion) {
 	if previous := before[len(before)-1]; strings.HasPrefix(previous, "-") {
 		if f := set.Lookup(strings.TrimLeft(previous, "-")); f != nil {
 			if placeholder, _ := flag.UnquoteUsage(f); placeholder != "" { // A switch has none.
-				return flagValues[placeholder]
+				return flagValues(f.Name, placeholder)
 			}
 		}
 	}

@@ -28,6 +28,7 @@ func TestComplete(t *testing.T) {
 		"check --config ":       ":files",
 		"run --upstream ":       "",
 		"run -fetch-codec s":    "snappy",
+		"run --produce-merge ":  "none non_idempotent",
 		"run --admin x --f":     "--fetch-codec --fetch-merge",
 		"analyse --all-topics ": ":files",
 		"analyze 0.log --j":     "--json",

@@ -62,6 +62,7 @@ func TestDocsExamplesAreValid(t *testing.T) {
 func TestShippedFilesDoWhatTheySay(t *testing.T) {
 	want := map[string]string{
 		"merge-small-batches.yaml": "fetch as zstd merging all, waiting up to 100ms for 65536 bytes",
+		"merge-writes.yaml":        "rule 2    produce as zstd merging non_idempotent, waiting up to 20ms for other writes",
 		"minimal.yaml":             "listen    127.0.0.1:9192, routing mode ports",
 		"old-clients.yaml":         `clients ["appliance-*"], produce as lz4`,
 		"save-bytes.yaml":          `topics ["encrypted-*"], produce unchanged` + "\n  rule 2    produce as zstd\n",
