@@ -41,6 +41,15 @@ func short(n float64) string {
 	return strconv.FormatFloat(rounded, 'f', -1, 64)
 }
 
+// count writes 1234567 as 1,234,567.
+func count(n float64) string {
+	digits := fmt.Sprintf("%.0f", n)
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
 // size writes bytes in the decimal units that they are billed in.
 func size(n float64) string {
 	units := []string{"B", "kB", "MB", "GB", "TB", "PB"}

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/clients"
+	"kproxy/internal/merge"
 	"kproxy/internal/metrics"
 	"kproxy/proxy"
 )
@@ -107,6 +108,41 @@ func TestFigures(t *testing.T) {
 	r.want("from clients 0 B/s")
 	if got, want := r.page.view(r.clock).Charts[0].Lines[1].Points, "500.0,80.0 550.0,80.0 600.0,100.0 "; got != want {
 		t.Errorf("the line to brokers is %q, want %q", got, want)
+	}
+}
+
+func TestMergingShowsOnceARuleHasSeenWrites(t *testing.T) {
+	r := newRig(t)
+	r.metrics.AddMerged(0, 0, 0)
+	r.metrics.AddNotMerged(string(merge.Busy), 0)
+	r.pass(metrics.Produce, "orders", 2, 1)
+	if strings.Contains(r.text(), "Merged writes") {
+		t.Error("merging is shown before any write")
+	}
+	r.metrics.AddNotMerged(string(merge.Idempotent), 7)
+	r.want("No write has been merged yet", "7 The producer is idempotent. idempotent Raise its linger.ms")
+
+	r = newRig(t)
+	r.metrics.AddMerged(12000, 400, 18000)
+	r.want("1.5 → 45 records per batch", "12,000 from clients, 400 to brokers", "Every write under a merge rule has shared")
+	r.metrics.AddNotMerged(string(merge.Idempotent), 7)
+	r.metrics.AddNotMerged(string(merge.Alone), 1234)
+	r.want("What to do 1,234 No other write came", "raise produce.max_wait. 7 The producer is idempotent.")
+}
+
+func TestEveryReasonForNotMergingHasARemedy(t *testing.T) {
+	for _, reason := range merge.Reasons() {
+		if e := explanations[reason]; e.Why == "" || e.Remedy == "" {
+			t.Errorf("%s has %+v", reason, e)
+		}
+	}
+}
+
+func TestEveryCodecHasAColour(t *testing.T) {
+	for _, name := range codecs {
+		if !strings.Contains(style, "\n."+name+" { color:") {
+			t.Errorf("page.css has none for %s", name)
+		}
 	}
 }
 

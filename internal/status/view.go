@@ -17,6 +17,7 @@ type view struct {
 	Produce, Fetch saving
 	CPU            cpuTotal
 	Charts         []chart
+	Merging        merging
 	Topics         list[topicRow]
 	Codecs         []codecRow
 	Estimating     bool
@@ -61,9 +62,10 @@ func (p *Page) view(now time.Time) view {
 		Uptime: duration(now.Sub(p.started)), Now: now.UTC().Format(time.DateTime) + " UTC",
 
 		Produce: newSaving(total.produce), Fetch: newSaving(total.fetch),
-		CPU:    newCPUTotal(m, lastMinute),
-		Charts: charts(p.history.last(longestSpan)),
-		Topics: topics(m), Codecs: codecRows(m),
+		CPU:     newCPUTotal(m, lastMinute),
+		Charts:  charts(p.history.last(longestSpan)),
+		Merging: newMerging(m),
+		Topics:  topics(m), Codecs: codecRows(m),
 		Estimating: o.Estimate, Estimates: allEstimates(m),
 
 		Rewriting: m.sum("kproxy_rewrite_enabled") == 1,
