@@ -34,7 +34,7 @@ func codecs() row {
 		},
 		{
 			title: "Mean batch size", unit: unitBytes, empty: "No traffic",
-			description: "On each side of kproxy. Batches of a record or two hardly compress: raise the producers' linger.ms, or merge on fetch.",
+			description: "On each side of kproxy. Batches of a record or two hardly compress: raise the producers' linger.ms, or merge on produce or on fetch.",
 			queries: []query{{
 				"{{direction}}, {{peer}} side",
 				divide(sumBy(side, rate("kproxy_batch_bytes_total")), sumBy(side, rate("kproxy_batches_total"))),

@@ -27,6 +27,11 @@ func total(name string, matchers ...string) string {
 	return "increase(" + series(name, matchers...) + "[$__range])"
 }
 
+// wholeRange is total for a graph: the same at every step.
+func wholeRange(name string, matchers ...string) string {
+	return "increase(" + series(name, matchers...) + "[$__range] @ end())"
+}
+
 func sum(expr string) string { return "sum(" + expr + ")" }
 
 func sumBy(labels, expr string) string {

@@ -91,8 +91,5 @@ func savings() row {
 
 // topTopics ranks once, at the end of the range: topk at each step would draw more than ten broken lines.
 func topTopics() string {
-	wholeRange := func(name string, matchers ...string) string {
-		return "increase(" + series(name, matchers...) + "[$__range] @ end())"
-	}
 	return fmt.Sprintf("(%s) and topk(10, %s)", savedBy("topic", rate, topicBytes), savedBy("topic", wholeRange, topicBytes))
 }
