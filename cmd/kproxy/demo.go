@@ -12,8 +12,8 @@ import (
 const demoSummary = `Usage: kproxy demo [--duration D]
 
 Sends generated traffic through kproxy to an embedded, in-memory cluster, checks
-that every record comes back equal, and prints the bytes and CPU of each codec,
-and what merging small batches saves.`
+that every record comes back equal, and prints what merging small writes saves,
+and the bytes and CPU of each codec.`
 
 func demoCommand() subcommand {
 	return subcommand{

@@ -13,26 +13,30 @@ import (
 
 // A client writes to the one partition of its topic and reads it back.
 type client interface {
-	produce(context.Context, []*kgo.Record) error
+	// produce returns what must come back, in order.
+	produce(context.Context, []*kgo.Record) ([]*kgo.Record, error)
 	// poll returns the next records, if any.
 	poll(context.Context) ([]*kgo.Record, error)
-	// carried returns the part of a record that the client's format holds.
-	carried(*kgo.Record) *kgo.Record
 	close() error
 }
 
 func connect(ctx context.Context, address string, s stream) (client, error) {
-	if s.old {
+	switch s.kind {
+	case old:
 		return dialOldClient(ctx, address, s.topic())
+	case crowded:
+		return newCrowd(address, s)
+	default:
+		return newCurrentClient(address, s)
 	}
-	return newCurrentClient(address, s)
 }
 
-// roundTrip produces sent, and checks that exactly that comes back.
-func roundTrip(ctx context.Context, c client, sent []*kgo.Record) error {
+// roundTrip produces records, and checks that exactly those come back.
+func roundTrip(ctx context.Context, c client, records []*kgo.Record) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if err := c.produce(ctx, sent); err != nil {
+	sent, err := c.produce(ctx, records)
+	if err != nil {
 		return fmt.Errorf("producing: %w", err)
 	}
 	var got []*kgo.Record
@@ -47,7 +51,7 @@ func roundTrip(ctx context.Context, c client, sent []*kgo.Record) error {
 		return fmt.Errorf("%d records came back for %d sent", len(got), len(sent))
 	}
 	for i, record := range sent {
-		if want, got := describe(c.carried(record)), describe(got[i]); got != want {
+		if want, got := describe(record), describe(got[i]); got != want {
 			return fmt.Errorf("a record came back changed\n  sent: %s\n  got:  %s", want, got)
 		}
 	}
@@ -66,7 +70,7 @@ type currentClient struct {
 	batchRecords int
 }
 
-func newCurrentClient(address string, s stream) (client, error) {
+func clientOptions(address string, s stream) []kgo.Opt {
 	compression := map[codec.Codec]kgo.CompressionCodec{
 		codec.None:   kgo.NoCompression(),
 		codec.Gzip:   kgo.GzipCompression(),
@@ -74,32 +78,37 @@ func newCurrentClient(address string, s stream) (client, error) {
 		codec.LZ4:    kgo.Lz4Compression(),
 		codec.Zstd:   kgo.ZstdCompression(),
 	}
-	kafka, err := kgo.NewClient(
+	return []kgo.Opt{
 		kgo.SeedBrokers(address),
 		kgo.DefaultProduceTopic(s.topic()),
 		kgo.ProducerBatchCompression(compression[s.sent]),
+		kgo.DisableClientMetrics(),
+	}
+}
+
+func newCurrentClient(address string, s stream) (client, error) {
+	kafka, err := kgo.NewClient(append(clientOptions(address, s),
 		kgo.ProducerBatchMaxBytes(64<<10),
 		kgo.ManualFlushing(), // batches, and so sizes, do not depend on timing
 		kgo.ConsumeTopics(s.topic()),
 		kgo.FetchMaxWait(500*time.Millisecond),
-		kgo.DisableClientMetrics(),
-	)
+	)...)
 	if err != nil {
 		return nil, err
 	}
-	if s.singly {
+	if s.kind == single {
 		return currentClient{kafka, 1}, nil
 	}
 	return currentClient{kafka, recordsPerRound}, nil
 }
 
-func (c currentClient) produce(ctx context.Context, records []*kgo.Record) error {
+func (c currentClient) produce(ctx context.Context, records []*kgo.Record) ([]*kgo.Record, error) {
 	for some := range slices.Chunk(records, c.batchRecords) {
 		if err := c.flush(ctx, some); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return records, nil
 }
 
 func (c currentClient) flush(ctx context.Context, records []*kgo.Record) error {
@@ -118,8 +127,6 @@ func (c currentClient) poll(ctx context.Context) ([]*kgo.Record, error) {
 	fetches := c.kafka.PollFetches(ctx)
 	return fetches.Records(), fetches.Err()
 }
-
-func (currentClient) carried(r *kgo.Record) *kgo.Record { return r }
 
 func (c currentClient) close() error {
 	c.kafka.Close()

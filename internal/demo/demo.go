@@ -14,10 +14,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"kproxy/codec"
 	"kproxy/metrics"
 	"kproxy/proxy"
-	"kproxy/rewrite"
 )
 
 const (
@@ -29,53 +27,6 @@ const (
 	// patience is how long a round may take before its records count as lost.
 	patience = 8 * time.Second
 )
-
-// A stream is one producer, its topic, and the codec that kproxy stores it in.
-type stream struct {
-	sent, stored codec.Codec
-	// old clients speak Kafka 0.8: version 0 of every request, and format v0.
-	old bool
-	// singly sends one record a batch. Those are stored as they are, and kproxy
-	// compresses them to zstd on the way out, after merging them as merge says.
-	singly bool
-	merge  rewrite.Merge
-}
-
-var streams = []stream{
-	{sent: codec.None, stored: codec.Gzip},
-	{sent: codec.None, stored: codec.Snappy},
-	{sent: codec.None, stored: codec.LZ4},
-	{sent: codec.None, stored: codec.Zstd},
-	{sent: codec.Gzip, stored: codec.Zstd},
-	{sent: codec.Snappy, stored: codec.Zstd},
-	{sent: codec.LZ4, stored: codec.Zstd},
-	{sent: codec.Zstd, stored: codec.Zstd},
-	{sent: codec.None, stored: codec.Zstd, old: true},
-	{singly: true, merge: rewrite.MergeNone},
-	{singly: true, merge: rewrite.MergeAll},
-}
-
-func (s stream) topic() string {
-	switch {
-	case s.old:
-		return "old-client"
-	case s.singly:
-		return fmt.Sprintf("merge-%s", s.merge)
-	default:
-		return fmt.Sprintf("%s-to-%s", s.sent, s.stored)
-	}
-}
-
-func (s stream) rule() proxy.Rule {
-	rule := proxy.Rule{Topics: []string{s.topic()}, Produce: &rewrite.Target{Recompress: true, Codec: s.stored}}
-	if s.old {
-		rule.Fetch = &proxy.FetchRule{Accept: []codec.Codec{codec.None}}
-	}
-	if s.singly {
-		rule.Fetch = &proxy.FetchRule{Target: rewrite.Target{Recompress: true, Codec: codec.Zstd, Merge: s.merge}}
-	}
-	return rule
-}
 
 // Run sends traffic for about duration and writes a report to out. It fails if
 // any record does not come back as it was sent.

@@ -61,7 +61,13 @@ func TestRunReportsRealFigures(t *testing.T) {
 	if in, _, saved := figures("codec: zstd merge: all"); in < 300*recordsPerRound || saved < 80 {
 		t.Errorf("one record a batch: %v bytes in, %v%% saved by merging", in, saved)
 	}
-	for _, want := range []string{"The data is generated", "wrote 400 messages in format v0", "All 4400 records came back equal"} {
+	if in, _, saved := figures("codec: zstd"); in < 300*recordsPerRound || saved > 25 {
+		t.Errorf("one record a request: %v bytes in, %v%% saved without merging", in, saved)
+	}
+	if in, _, saved := figures("codec: zstd merge: non_idempotent max_wait: 20ms"); in < 300*recordsPerRound || saved < 50 {
+		t.Errorf("one record a request: %v bytes in, %v%% saved by merging", in, saved)
+	}
+	for _, want := range []string{"records per batch went from 1.0 to ", "The data is generated", "wrote 400 messages in format v0", "All 5200 records came back equal"} {
 		if !strings.Contains(text, want) {
 			t.Errorf("no %q in:\n%s", want, text)
 		}
@@ -117,7 +123,7 @@ func TestTheBrokerStoresWhatTheReportSays(t *testing.T) {
 }
 
 func TestAChangedRecordFailsTheDemo(t *testing.T) {
-	for _, victim := range []string{"gzip-to-zstd", "old-client"} {
+	for _, victim := range []string{"gzip-to-zstd", "old-client", "produce-merge-non_idempotent"} {
 		t.Run(victim, func(t *testing.T) {
 			cluster := clusterWith(t, func(topic string, batch *kmsg.RecordBatch) {
 				if topic != victim {
@@ -145,9 +151,9 @@ type faultyClient struct {
 	pending []*kgo.Record
 }
 
-func (c *faultyClient) produce(_ context.Context, records []*kgo.Record) error {
+func (c *faultyClient) produce(_ context.Context, records []*kgo.Record) ([]*kgo.Record, error) {
 	c.pending = c.fault(newGenerator().next(len(records)))
-	return nil
+	return records, nil
 }
 
 func (c *faultyClient) poll(context.Context) (records []*kgo.Record, err error) {

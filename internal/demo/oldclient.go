@@ -68,10 +68,12 @@ func findLeader(ctx context.Context, conn net.Conn, topic string) (string, error
 
 var errNotOnePartition = errors.New("the reply does not have exactly one partition")
 
-func (c *oldClient) produce(ctx context.Context, records []*kgo.Record) error {
+// produce expects no timestamps or headers back, since format v0 has none.
+func (c *oldClient) produce(ctx context.Context, records []*kgo.Record) (carried []*kgo.Record, _ error) {
 	var messages []byte
 	for _, r := range records {
 		messages = appendMessage(messages, r)
+		carried = append(carried, &kgo.Record{Offset: r.Offset, Key: r.Key, Value: r.Value})
 	}
 	req := &kmsg.ProduceRequest{Acks: 1, TimeoutMillis: 5000, Topics: []kmsg.ProduceRequestTopic{{
 		Topic:      c.topic,
@@ -79,12 +81,12 @@ func (c *oldClient) produce(ctx context.Context, records []*kgo.Record) error {
 	}}}
 	var resp kmsg.ProduceResponse
 	if err := exchange(ctx, c.conn, req, &resp); err != nil {
-		return err
+		return nil, err
 	}
 	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
-		return errNotOnePartition
+		return nil, errNotOnePartition
 	}
-	return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
+	return carried, kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
 }
 
 func (c *oldClient) poll(ctx context.Context) ([]*kgo.Record, error) {
@@ -106,11 +108,6 @@ func (c *oldClient) poll(ctx context.Context) ([]*kgo.Record, error) {
 	records, err := readMessages(partition.RecordBatches)
 	c.nextOffset += int64(len(records))
 	return records, err
-}
-
-// carried leaves out the timestamp and headers, which format v0 does not have.
-func (*oldClient) carried(r *kgo.Record) *kgo.Record {
-	return &kgo.Record{Offset: r.Offset, Key: r.Key, Value: r.Value}
 }
 
 func (c *oldClient) close() error { return c.conn.Close() }
