@@ -43,6 +43,7 @@ func startScrapedProxy(t *testing.T) *scrapedProxy {
 metrics: {zones: {here: [127.0.0.0/8]}}
 rules:
   - {client_ids: [old], fetch: {accept: []}}
+  - `+burstRule+`
   - {produce: {codec: lz4}, fetch: {codec: zstd}}
 `+listenTLS(own, ""))
 	s.server = prometheus.Start(t, s.proxy.Admin, alertsFile)

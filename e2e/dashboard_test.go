@@ -39,6 +39,7 @@ func TestDashboardOnRealPrometheus(t *testing.T) {
 			t.Errorf("fetches saved %v bytes, want a loss", s.fetched.saved())
 		}
 	})
+	step("merged writes", func(t *testing.T) { wantMergedWrites(t, s) })
 	step("every query has data", func(t *testing.T) {
 		mixedTraffic(t, s)
 		view := s.watch(t, func() { mixedTraffic(t, s) })
@@ -78,12 +79,13 @@ func TestDashboardOnRealPrometheus(t *testing.T) {
 	})
 }
 
-// mixedTraffic runs both kinds of client until kproxy has taken a new sample in each direction.
+// mixedTraffic runs every kind of client, until kproxy has taken a new sample in each direction.
 func mixedTraffic(t *testing.T, s *scrapedProxy) {
 	t.Helper()
 	sampled := func(direction string) float64 {
 		return s.proxy.Metric(t, "kproxy_estimate_bytes_total codec=current direction="+direction)
 	}
+	s.produceUnderMergeRule(t)
 	produce, fetch := sampled("produce"), sampled("fetch")
 	suite.WaitFor(t, func() error {
 		s.produceAndFetch(t, currentKind)

@@ -25,7 +25,7 @@ func TestStatusPageFollowsKproxyInABrowser(t *testing.T) {
 	cluster := oneBroker(t)
 	p, oldTopic := cluster.NewPartition(t), cluster.NewPartition(t).Topic
 	tab := browser.Start(t)
-	rules := fmt.Sprintf(`rules: [{topics: [%s], produce: {codec: zstd}, fetch: {codec: none}}]`, p.Topic)
+	rules := fmt.Sprintf(`rules: [%s, {topics: [%s], produce: {codec: zstd}, fetch: {codec: none}}]`, burstRule, p.Topic)
 	proxy := kproxy.Start(t, cluster.Addr(), rules)
 	tab.Open(proxy.Admin)
 
@@ -67,6 +67,19 @@ func TestStatusPageFollowsKproxyInABrowser(t *testing.T) {
 	if got := tab.Eval(`document.querySelectorAll("#injected, img").length`); got != "0" {
 		t.Error("a client id became an element")
 	}
+
+	t.Log("merged writes")
+	if got := tab.Eval(`document.querySelector("#merging").checkVisibility()`); got != "false" {
+		t.Error("merging is shown before its rule has seen a write")
+	}
+	small := kafka.Dial(t, proxy.Addr)
+	small.ClientID = new(burstClient)
+	writeBurst(t, small, p)
+	writeIdempotently(t, small, cluster, p)
+	// The first writes go unmerged if the shared connection is slow to open.
+	in, out := proxy.Metric(t, "kproxy_merge_batches_total peer=client"), proxy.Metric(t, "kproxy_merge_batches_total peer=broker")
+	awaitText(t, tab, "#merging", fmt.Sprintf("%d → ", recordsPerWrite), "records per batch",
+		fmt.Sprintf("%v from clients, %v to brokers", in, out), "1 The producer is idempotent.", "linger.ms")
 
 	t.Log("a narrow window, and the dark")
 	tab.Resize(360, 700)
