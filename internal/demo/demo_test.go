@@ -113,6 +113,9 @@ func clusterWith(t *testing.T, edit func(topic string, batch *kmsg.RecordBatch))
 func TestTheBrokerStoresWhatTheReportSays(t *testing.T) {
 	cluster := clusterWith(t, func(topic string, batch *kmsg.RecordBatch) {
 		s := streams[slices.IndexFunc(streams, func(s stream) bool { return s.topic() == topic })]
+		if s.kind == crowded && batch.NumRecords == 1 {
+			return // It may not shrink, and then goes as it came.
+		}
 		if got := codec.Codec(batch.Attributes & 7); got != s.stored || batch.Magic != 2 {
 			t.Errorf("%s got %s in format v%d", topic, got, batch.Magic)
 		}
@@ -129,7 +132,7 @@ func TestAChangedRecordFailsTheDemo(t *testing.T) {
 				if topic != victim {
 					return
 				}
-				records, err := kgo.DefaultDecompressor().Decompress(batch.Records, kgo.CodecZstd)
+				records, err := kgo.DefaultDecompressor().Decompress(batch.Records, kgo.CompressionCodecType(batch.Attributes&7))
 				if err != nil {
 					t.Error(err)
 				}
