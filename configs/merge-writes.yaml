@@ -13,8 +13,9 @@ upstream:
 
 rules:
   # These must not wait for a timer, so they merge only with what arrives while
-  # another write is under way.
-  - topics: ["payments-*"]
+  # another write is under way. They are chosen by client id, since a request whose
+  # topics have different rules is not merged.
+  - client_ids: ["checkout-*"]
     produce: {codec: zstd, merge: non_idempotent}
   # The rest accept acknowledgements up to 20 ms later, for larger batches. The most
   # is 100ms. Consumers must be able to read zstd, as in save-bytes.yaml.
