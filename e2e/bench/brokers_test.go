@@ -37,11 +37,15 @@ func sharedBroker(version kafka.Version) func(testing.TB) *kafka.Cluster {
 	})
 }
 
-// topic creates partitions that go with the row.
+// topic creates partitions that go with the row. Every broker has a replica, and they lead in turn.
 func (r *run) topic(cluster *kafka.Cluster, partitions int, config map[string]string) []*kafka.Partition {
 	spec := kafka.TopicSpec{Settings: config}
-	for range partitions {
-		spec.Replicas = append(spec.Replicas, []int32{1})
+	for i := range partitions {
+		var replicas []int32
+		for j := range cluster.Brokers {
+			replicas = append(replicas, cluster.Brokers[(i+j)%len(cluster.Brokers)].ID)
+		}
+		spec.Replicas = append(spec.Replicas, replicas)
 	}
 	created := cluster.CreateTopic(r, spec)
 	r.Cleanup(func() { cluster.DeleteTopic(r, created[0].Topic) })

@@ -44,7 +44,10 @@ func (r *run) viaHAProxy(secure bool) route {
 
 // viaKproxy starts the build under test and, after it, the other one if there is one.
 func (r *run) viaKproxy(secure bool, rules string) []route {
-	cluster := latest(r)
+	return r.viaKproxyTo(latest(r), secure, rules)
+}
+
+func (r *run) viaKproxyTo(cluster *kafka.Cluster, secure bool, rules string) []route {
 	layers := []string{rules}
 	if secure {
 		own := cluster.CA.Issue(r, "kproxy", "127.0.0.1")

@@ -35,7 +35,7 @@ func rows(sets []corpus.Set) []row {
 			r.gzipToZstd(noTarget)
 		}})
 	}
-	return slices.Concat(all, brief(scaleRows()), brief(matrixRows()))
+	return slices.Concat(all, mergeRows(sets), brief(scaleRows()), brief(matrixRows()))
 }
 
 // brief shortens the turns of rows that are many.

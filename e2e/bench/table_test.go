@@ -76,6 +76,24 @@ func (r *run) compare(measure string, ours series, rival string, theirs series, 
 	r.table.add(r.name, measure, figure(ours.median()), rival, figure(theirs.median()), ratio, goal, result)
 }
 
+// keep adds a line whose median ratio should be at least the target.
+func (r *run) keep(measure string, ours series, rival string, theirs series, target float64) {
+	r.atLeast(measure, ours, rival, theirs, ours.over(theirs), "x", target)
+}
+
+// save adds a line on which kproxy's figure should be smaller by the target's factor, or more.
+func (r *run) save(measure string, ours series, rival string, theirs series, target float64) {
+	r.atLeast(measure, ours, rival, theirs, theirs.over(ours), "x less", target)
+}
+
+func (r *run) atLeast(measure string, ours series, rival string, theirs, ratios series, unit string, target float64) {
+	var goal, result string
+	if target != noTarget {
+		goal, result = fmt.Sprintf("at least %g%s", target, unit), verdict(ratios.median() >= target)
+	}
+	r.table.add(r.name, measure, figure(ours.median()), rival, figure(theirs.median()), ratios.spread(unit), goal, result)
+}
+
 // state adds a line whose median should be at most the target.
 func (r *run) state(measure string, ours series, target float64) {
 	goal, result := judge(ours.median(), target, "")
@@ -86,9 +104,12 @@ func judge(got, target float64, unit string) (goal, result string) {
 	if target == noTarget {
 		return "", ""
 	}
-	goal = fmt.Sprintf("at most %g%s", target, unit)
-	if got <= target {
-		return goal, "met"
+	return fmt.Sprintf("at most %g%s", target, unit), verdict(got <= target)
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
 	}
-	return goal, "**missed**"
+	return "**missed**"
 }

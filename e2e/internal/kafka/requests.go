@@ -118,8 +118,14 @@ func (c *Conn) Fetch(req *kmsg.FetchRequest) []batch.Batch {
 // ReadLog fetches a partition from offset 0 to its high watermark.
 func (c *Conn) ReadLog(version int16, p *Partition) []batch.Batch {
 	c.t.Helper()
+	return c.ReadLogFrom(version, p, 0)
+}
+
+// ReadLogFrom is ReadLog from the batch that holds an offset.
+func (c *Conn) ReadLogFrom(version int16, p *Partition, offset int64) []batch.Batch {
+	c.t.Helper()
 	var log []batch.Batch
-	for offset := int64(0); ; {
+	for {
 		answer := Do[*kmsg.FetchResponse](c, FetchRequest(version, p, offset)).Topics[0].Partitions[0]
 		batches := Batches(c.t, answer)
 		if offset >= answer.HighWatermark {
