@@ -30,7 +30,7 @@ public final class Driver {
 
     record Config(String bootstrap, String clientId, String topic, int partition, String codec, boolean idempotent,
             String transactionalId, boolean readCommitted, String group, String groupProtocol,
-            String host, boolean bootstrapOnce, boolean noAcks, Tls tls, Login login) {}
+            String host, boolean bootstrapOnce, boolean noAcks, boolean eager, Tls tls, Login login) {}
 
     record Tls(String ca, String cert, String key, String both) {}
 
@@ -116,7 +116,11 @@ public final class Driver {
         properties.put("enable.idempotence", config.idempotent());
         properties.put("acks", config.noAcks() ? "0" : "all");
         properties.put("delivery.timeout.ms", 40_000);
-        if (!config.idempotent()) {
+        if (config.eager()) {
+            properties.put("batch.size", 0);
+            properties.put("linger.ms", 0);
+            properties.put("retries", 0);
+        } else if (!config.idempotent()) {
             properties.put("max.in.flight.requests.per.connection", 1);
         }
         if (!config.transactionalId().isEmpty()) {
@@ -132,9 +136,7 @@ public final class Driver {
                 case "send" -> request.records().forEach(r -> sent.add(producer.send(toKafka(config, r))));
                 case "flush" -> {
                     producer.flush();
-                    for (var result : sent) {
-                        result.get();
-                    }
+                    return acknowledged(sent);
                 }
                 case "begin" -> producer.beginTransaction();
                 case "commit" -> producer.commitTransaction();
@@ -144,6 +146,18 @@ public final class Driver {
             }
             return null;
         };
+    }
+
+    static List<Record> acknowledged(List<Future<RecordMetadata>> sent) throws Exception {
+        try {
+            var records = new ArrayList<Record>();
+            for (var result : sent) {
+                records.add(new Record(result.get().offset(), 0, null, null, null));
+            }
+            return records;
+        } finally {
+            sent.clear();
+        }
     }
 
     static Session consumer(Config config) {

@@ -85,15 +85,25 @@ public final class OldDriver {
                     }
                 }
                 case "flush" -> {
-                    for (var result : sent) {
-                        result.get();
-                    }
+                    return acknowledged(sent);
                 }
                 case "close" -> producer.close(5, TimeUnit.SECONDS);
                 default -> throw new UnsupportedOperationException(request.op());
             }
             return null;
         };
+    }
+
+    static List<Record> acknowledged(List<Future<RecordMetadata>> sent) throws Exception {
+        try {
+            var records = new ArrayList<Record>();
+            for (var result : sent) {
+                records.add(new Record(result.get().offset(), 0, null, null));
+            }
+            return records;
+        } finally {
+            sent.clear();
+        }
     }
 
     /** Has a thread of its own: whatever its timeout, a poll blocks until the group's other members poll too. */

@@ -72,6 +72,7 @@ func main() {
 
 func openProducer(c config) session {
 	transport := &kafka.Transport{ClientID: c.ClientID, MetadataTopics: []string{c.Topic}}
+	var acknowledged []record
 	writer := &kafka.Writer{
 		Addr:         kafka.TCP(c.Bootstrap),
 		Transport:    transport,
@@ -80,6 +81,12 @@ func openProducer(c config) session {
 		Compression:  c.Codec,
 		RequiredAcks: kafka.RequireAll,
 		BatchTimeout: pollTime,
+		// WriteMessages waits for this.
+		Completion: func(messages []kafka.Message, _ error) {
+			for _, m := range messages {
+				acknowledged = append(acknowledged, record{Offset: m.Offset})
+			}
+		},
 	}
 	return func(req request) ([]record, error) {
 		switch req.Op {
@@ -88,7 +95,9 @@ func openProducer(c config) session {
 			for i, r := range req.Records {
 				messages[i] = kafka.Message{Time: time.UnixMilli(r.Timestamp), Key: r.Key, Value: r.Value, Headers: r.Headers}
 			}
-			return nil, writer.WriteMessages(context.Background(), messages...)
+			acknowledged = nil
+			err := writer.WriteMessages(context.Background(), messages...)
+			return acknowledged, err
 		case "flush":
 			return nil, nil
 		case "close":

@@ -1,17 +1,17 @@
-// Drives a stock KafkaJS consumer, which has no codec but gzip.
+// Drives stock KafkaJS, which has no codec but gzip.
 // See e2e/internal/client for the protocol.
 'use strict'
 
 const readline = require('node:readline')
 const { setTimeout: sleep } = require('node:timers/promises')
-const { Kafka } = require('kafkajs')
+const { Kafka, Partitioners } = require('kafkajs')
 
 /**
- * @typedef {{bootstrap: string, clientId: string, topic: string, group: string}} Config
- * @typedef {{session: number, op: string, config: Config}} Request
+ * @typedef {{bootstrap: string, clientId: string, topic: string, partition: number, group: string}} Config
+ * @typedef {{session: number, op: string, config: Config, records?: KafkaRecord[]}} Request
  * @typedef {{key: string, value: ?string}} Header
  * @typedef {{offset: number, timestamp: number, key: ?string, value: ?string, headers: Header[]}} KafkaRecord
- * @typedef {{poll: () => Promise<KafkaRecord[]>, close: () => Promise<void>}} Session
+ * @typedef {Object<string, (records: KafkaRecord[]) => Promise<{offset: number}[] | void>>} Session
  */
 
 const POLL_MS = 20
@@ -31,14 +31,49 @@ const toRecord = (message) => ({
   headers: Object.entries(message.headers ?? {}).map(([key, value]) => ({ key, value: base64(value) })),
 })
 
-/** @type {(config: Config) => Promise<Session>} */
-async function openConsumer(config) {
-  const kafka = new Kafka({
+/** @type {(text: ?string) => ?Buffer} */
+const bytes = (text) => (text === null ? null : Buffer.from(text, 'base64'))
+
+/** @type {(record: KafkaRecord, partition: number) => import('kafkajs').Message} */
+const toMessage = (record, partition) => ({
+  partition,
+  timestamp: record.timestamp,
+  key: bytes(record.key),
+  value: bytes(record.value),
+  headers: Object.fromEntries((record.headers ?? []).map(({ key, value }) => [key, bytes(value)])),
+})
+
+/** @type {(config: Config) => Kafka} */
+const newClient = (config) =>
+  new Kafka({
     brokers: [config.bootstrap],
     clientId: config.clientId,
     logCreator: () => (entry) => console.error(entry.label, entry.log.message), // stdout carries replies
   })
-  const consumer = kafka.consumer({ groupId: config.group, maxWaitTimeInMs: 100 })
+
+/** @type {(config: Config) => Promise<Session>} */
+async function openProducer(config) {
+  const producer = newClient(config).producer({ createPartitioner: Partitioners.DefaultPartitioner })
+  await producer.connect()
+  /** @type {Promise<{offset: number}[]>[]} */
+  const sent = []
+  return {
+    async send(records) {
+      const messages = records.map((record) => toMessage(record, config.partition))
+      const acknowledged = producer
+        .send({ topic: config.topic, messages })
+        .then(([{ baseOffset }]) => records.map((_, i) => ({ offset: Number(baseOffset) + i })))
+      acknowledged.catch(() => {}) // The flush reports it. Unhandled until then, it would end Node.
+      sent.push(acknowledged)
+    },
+    flush: async () => (await Promise.all(sent.splice(0))).flat(),
+    close: () => producer.disconnect(),
+  }
+}
+
+/** @type {(config: Config) => Promise<Session>} */
+async function openConsumer(config) {
+  const consumer = newClient(config).consumer({ groupId: config.group, maxWaitTimeInMs: 100 })
   /** @type {KafkaRecord[]} */
   const records = []
   /** @type {Error | undefined} */
@@ -59,14 +94,18 @@ async function openConsumer(config) {
   }
 }
 
-/** @type {(request: Request) => Promise<KafkaRecord[] | void>} */
-async function handle({ session, op, config }) {
+/** @type {(request: Request) => Promise<{offset: number}[] | void>} */
+async function handle({ session, op, config, records }) {
   switch (op) {
+    case 'producer':
+      return void sessions.set(session, await openProducer(config))
     case 'consumer':
       return void sessions.set(session, await openConsumer(config))
+    case 'send':
+    case 'flush':
     case 'poll':
     case 'close':
-      return sessions.get(session)[op]()
+      return sessions.get(session)[op](records)
     default:
       throw new Error(`unknown op ${op}`)
   }

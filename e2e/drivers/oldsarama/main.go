@@ -117,7 +117,9 @@ func openProducer(c config) (session, error) {
 	return func(req request) ([]record, error) {
 		switch req.Op {
 		case "send":
-			return nil, firstCause(producer.SendMessages(c.messages(req.Records)))
+			messages := c.messages(req.Records)
+			err := firstCause(producer.SendMessages(messages))
+			return acknowledged(messages), err
 		case "flush":
 			return nil, nil
 		case "close":
@@ -134,6 +136,14 @@ func firstCause(err error) error {
 		return all[0]
 	}
 	return err
+}
+
+func acknowledged(messages []*sarama.ProducerMessage) []record {
+	records := make([]record, len(messages))
+	for i, m := range messages {
+		records[i].Offset = m.Offset
+	}
+	return records
 }
 
 func (c config) messages(records []record) []*sarama.ProducerMessage {

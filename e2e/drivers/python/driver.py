@@ -37,6 +37,7 @@ class Config(TypedDict):
     replyBytes: NotRequired[int]
     retries: NotRequired[int]
     noAcks: NotRequired[bool]
+    eager: NotRequired[bool]
     tls: NotRequired[TLS]
     login: NotRequired[Login]
 
@@ -64,6 +65,10 @@ class Record(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: list[tuple[str, bytes | None]]
+
+
+def acknowledged(offset: int) -> Record:
+    return Record(offset, 0, None, None, [])
 
 
 class JSONHeader(TypedDict):

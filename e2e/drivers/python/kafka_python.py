@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 import kafka
 from kafka.producer.future import FutureRecordMetadata
 
-from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, security_protocol, serve
+from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, acknowledged, security_protocol, serve
 
 RELEASE = tuple(map(int, sys.argv[1].split("."))) if sys.argv[1:] else None
 
@@ -57,9 +57,9 @@ class Producer(Session):
         topic, partition = self.config["topic"], self.config["partition"]
         self.sent += [self.producer.send(topic, r.value, r.key, r.headers, partition, r.timestamp) for r in records]
 
-    def flush(self) -> None:
-        for result in self.sent:
-            result.get(TIMEOUT_SECONDS)
+    def flush(self) -> list[Record]:
+        sent, self.sent = self.sent, []
+        return [acknowledged(result.get(TIMEOUT_SECONDS).offset) for result in sent]
 
     def close(self) -> None:
         self.producer.close(TIMEOUT_SECONDS)

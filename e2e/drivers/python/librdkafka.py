@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import confluent_kafka as kafka
 
-from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, librdkafka_consumer_settings, security_protocol, serve
+from driver import POLL_SECONDS, TIMEOUT_SECONDS, Config, Record, Session, acknowledged, librdkafka_consumer_settings, security_protocol, serve
 
 
 def settings(config: Config) -> dict[str, str | int]:
@@ -39,9 +39,15 @@ class Producer(Session):
             "max.in.flight": 5 if config["idempotent"] else 1,
             "message.timeout.ms": TIMEOUT_SECONDS * 1000,
         }
+        if config.get("eager"):
+            own |= {"linger.ms": 0, "batch.num.messages": 1}
+            if not config["idempotent"]:
+                del own["max.in.flight"]
+                own["retries"] = 0
         if config["transactionalId"]:
             own["transactional.id"] = config["transactionalId"]
         self.failures: list[kafka.KafkaError] = []
+        self.delivered: list[Record] = []
         self.producer = kafka.Producer(own | {"error_cb": self._failed})
         # Otherwise the first record waits for a timer that fires once a second.
         self._await_topic()
@@ -75,15 +81,19 @@ class Producer(Session):
                 on_delivery=self._delivered,
             )
 
-    def _delivered(self, error: kafka.KafkaError | None, _: kafka.Message) -> None:
+    def _delivered(self, error: kafka.KafkaError | None, message: kafka.Message) -> None:
         if error:
             self.failures.append(error)
+        elif message.offset() is not None:  # With acks=0 there is none.
+            self.delivered.append(acknowledged(message.offset()))
 
-    def flush(self) -> None:
+    def flush(self) -> list[Record]:
         if not self.failures:
             self.producer.flush()
         if self.failures:
             raise kafka.KafkaException(self.failures[0])
+        delivered, self.delivered = self.delivered, []
+        return delivered
 
     def begin(self) -> None:
         self.producer.begin_transaction()

@@ -97,7 +97,9 @@ func openProducer(c config) (session, error) {
 	return func(req request) ([]record, error) {
 		switch req.Op {
 		case "send":
-			return nil, producer.SendMessages(c.messages(req.Records))
+			messages := c.messages(req.Records)
+			err := producer.SendMessages(messages)
+			return acknowledged(messages), err
 		case "flush":
 			return nil, nil
 		case "close":
@@ -106,6 +108,14 @@ func openProducer(c config) (session, error) {
 			return nil, fmt.Errorf("unknown op %q", req.Op)
 		}
 	}, nil
+}
+
+func acknowledged(messages []*sarama.ProducerMessage) []record {
+	records := make([]record, len(messages))
+	for i, m := range messages {
+		records[i].Offset = m.Offset
+	}
+	return records
 }
 
 func (c config) messages(records []record) []*sarama.ProducerMessage {

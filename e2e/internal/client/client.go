@@ -50,6 +50,10 @@ type Config struct {
 	// Retries is for kafka-python's producer, which by default makes none.
 	Retries int `json:"retries,omitempty"`
 
+	// Eager sends each record at once in a request of its own, several in flight, and
+	// never again. Only Java, librdkafka and kcat take it.
+	Eager bool `json:"eager,omitempty"`
+
 	// Host is a name under Domain that stands for Bootstrap's address. Only Java and franz-go take it.
 	Host string `json:"host,omitempty"`
 	// BootstrapOnce keeps Java from forgetting the brokers when none answers. The others never do.
@@ -88,7 +92,8 @@ const (
 	opClose    op = "close"
 )
 
-// session is one open producer or consumer.
+// session is one open producer or consumer. A producer tells each record's offset
+// once and in order, from the send or the flush that waited for it.
 type session func(op op, records []batch.Record) ([]batch.Record, error)
 
 // handle is a session whose errors fail a test.

@@ -35,19 +35,20 @@ var (
 	})
 	// KafkaPython has no idempotence or transactions.
 	KafkaPython = kafkaPython2("kafka-python")
-	// KafkaJS only consumes here, and like the library itself needs a group.
+	// KafkaJS produces with no codec here. Like the library itself, it needs a group to consume.
 	KafkaJS = driven("kafkajs", func(t testing.TB) *exec.Cmd {
 		return tools.Node(t, []string{"kafkajs@2.2.4"}, "drivers/kafkajs/driver.js")
 	})
 	// Sarama has no idempotence, transactions or groups here.
-	Sarama = driven("sarama", func(t testing.TB) *exec.Cmd {
-		return exec.Command(tools.GoBuild(t, "drivers/sarama"))
-	})
+	Sarama = driven("sarama", goDriver("drivers/sarama"))
 	// KafkaGo has no idempotence, transactions or groups here. It reads an empty field as null.
-	KafkaGo = driven("kafka-go", func(t testing.TB) *exec.Cmd {
-		return exec.Command(tools.GoBuild(t, "drivers/kafkago"))
-	})
+	KafkaGo = driven("kafka-go", goDriver("drivers/kafkago"))
 )
+
+func goDriver(dir string) func(testing.TB) *exec.Cmd {
+	binary := suite.Shared(func(t testing.TB) string { return tools.GoBuild(t, dir) })
+	return func(t testing.TB) *exec.Cmd { return exec.Command(binary(t)) }
+}
 
 func librdkafka(name, release string) Client {
 	return driven(name, func(t testing.TB) *exec.Cmd {

@@ -25,12 +25,18 @@ import (
 // such as 0.9.0.1, and returns its output.
 func OldKcat(t testing.TB, release string, bootstrap netip.AddrPort, input string, args ...string) (string, error) {
 	t.Helper()
+	stdout, _, err := runKcat(t, release, bootstrap, input, args)
+	return stdout, err
+}
+
+func runKcat(t testing.TB, release string, bootstrap netip.AddrPort, input string, args []string) (stdout, stderr string, err error) {
+	t.Helper()
 	tools.Require(t, "kcat")
 	ctx, cancel := context.WithTimeout(t.Context(), suite.Patience)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "kcat", append(kcatPin(release, bootstrap), args...)...)
 	cmd.Stdin = strings.NewReader(input)
-	return proc.Output(cmd)
+	return proc.Outputs(cmd)
 }
 
 func kcatPin(release string, bootstrap netip.AddrPort) []string {
@@ -56,10 +62,24 @@ func kcatProducer(t testing.TB, release string, config Config) session {
 		for _, r := range records {
 			fmt.Fprintf(&input, "%s\t%s\n", r.Key, r.Value)
 		}
-		_, err := OldKcat(t, release, config.Bootstrap, input.String(), "-P", "-t", config.Topic, "-p", fmt.Sprint(config.Partition),
-			"-K", "\t", "-z", config.Codec.String(), "-X", "client.id="+config.ClientID, "-X", "retries=0")
-		return nil, err
+		args := []string{"-P", "-vv", "-t", config.Topic, "-p", fmt.Sprint(config.Partition),
+			"-K", "\t", "-z", config.Codec.String(), "-X", "client.id=" + config.ClientID, "-X", "retries=0"}
+		if config.Eager {
+			args = append(args, "-X", "linger.ms=0", "-X", "batch.num.messages=1")
+		}
+		_, log, err := runKcat(t, release, config.Bootstrap, input.String(), args)
+		return kcatDeliveries(log), err
 	}
+}
+
+func kcatDeliveries(log string) (delivered []batch.Record) {
+	for line := range strings.Lines(log) {
+		var partition, offset int64
+		if _, err := fmt.Sscanf(line, "%% Message delivered to partition %d (offset %d)", &partition, &offset); err == nil {
+			delivered = append(delivered, batch.Record{Offset: offset})
+		}
+	}
+	return delivered
 }
 
 func kcatConsumer(t testing.TB, release string, config Config) session {

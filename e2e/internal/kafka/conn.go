@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -164,6 +165,15 @@ func (c *Conn) Alive() bool {
 	}
 	_, err := receive[*kmsg.MetadataResponse](c)
 	return err == nil
+}
+
+// Closed reports whether the peer has closed a connection that awaits no reply.
+// Unlike Alive, it leaves the connection idle.
+func (c *Conn) Closed() bool {
+	c.t.Helper()
+	c.check(c.tcp.SetReadDeadline(time.Now().Add(time.Millisecond)))
+	_, err := c.tcp.Read(make([]byte, 1))
+	return !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // CloseWrite tells the peer that no more requests will come.

@@ -115,13 +115,19 @@ func (p *Process) Log() string {
 
 // Output runs cmd to its end and returns its stdout. An error includes what it printed.
 func Output(cmd *exec.Cmd) (string, error) {
+	stdout, _, err := Outputs(cmd)
+	return stdout, err
+}
+
+// Outputs is Output with stderr too.
+func Outputs(cmd *exec.Cmd) (string, string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	defer dieWithParent(cmd)()
 	if err := cmd.Run(); err != nil {
-		return stdout.String(), fmt.Errorf("%v: %w\n%s", cmd, err, lastLines(stdout.String()+stderr.String(), shownLines))
+		return stdout.String(), stderr.String(), fmt.Errorf("%v: %w\n%s", cmd, err, lastLines(stdout.String()+stderr.String(), shownLines))
 	}
-	return stdout.String(), nil
+	return stdout.String(), stderr.String(), nil
 }
 
 // dieWithParent has cmd killed if the tests crash or time out. The kernel ties
