@@ -13,6 +13,7 @@ import (
 	"kproxy/e2e/internal/batch"
 	"kproxy/e2e/internal/kafka"
 	"kproxy/e2e/internal/kproxy"
+	"kproxy/e2e/internal/suite"
 )
 
 func TestUnacknowledgedProducesAreStoredAndLeaveNothingBehind(t *testing.T) {
@@ -99,12 +100,17 @@ func TestPipelinedRequestsAreAnsweredInOrderAfterAHalfClose(t *testing.T) {
 	conn.AwaitClose()
 }
 
-func TestBrokersIdleLimitClosesTheClientAndNothingElse(t *testing.T) {
-	t.Parallel()
-	cluster := kafka.Start(t, kafka.Options{
+// impatientBroker soon closes a connection that is idle.
+var impatientBroker = suite.Shared(func(t testing.TB) *kafka.Cluster {
+	return kafka.Start(t, kafka.Options{
 		Version: kafka.Latest, Brokers: 1,
 		Settings: map[string]string{"connections.max.idle.ms": "5000"},
 	})
+})
+
+func TestBrokersIdleLimitClosesTheClientAndNothingElse(t *testing.T) {
+	t.Parallel()
+	cluster := impatientBroker(t)
 	proxy := kproxy.Start(t, cluster.Addr(), logsOnly)
 
 	// These need what kproxy asks for itself: the broker's versions, and a topic's name.

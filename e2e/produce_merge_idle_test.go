@@ -1,0 +1,42 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/e2e/internal/kafka"
+	"kproxy/e2e/internal/kproxy"
+	"kproxy/e2e/internal/suite"
+)
+
+// While its writes are merged, a client's own connection to the broker carries nothing.
+func TestBusyMergedClientOutlivesTheBrokersIdleLimit(t *testing.T) {
+	t.Parallel()
+	cluster := impatientBroker(t)
+	proxy, l := kproxy.Start(t, cluster.Addr(), mergingWrites), newLedger(t, cluster.NewPartition(t))
+	writers := dialWriters(t, proxy.Addr, "writer", 4)
+	wantServed := func() {
+		for _, w := range writers {
+			wantEqual(t, w.name+" gets Metadata", w.Alive(), true)
+		}
+	}
+	wantServed()
+	l.writeUntil(round(l, writers), acrossWriters)
+
+	// A direct connection that fell idle later shows when the broker has acted.
+	witness := kafka.Dial(t, cluster.Addr())
+	kafka.Do[*kmsg.MetadataResponse](witness, kafka.MetadataRequest(9))
+	suite.WaitFor(t, func() error {
+		if round(l, writers)(); !witness.Closed() {
+			return errors.New("the broker has closed no idle connection")
+		}
+		return nil
+	})
+	l.writeUntil(round(l, writers), acrossWriters)
+	wantServed()
+	wantEqual(t, "dropped connections", droppedConnections(t, proxy), 0)
+}
