@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -29,7 +30,22 @@ func (r *faultRig) inflict(faults []fault) {
 		r.t.Log(time.Now().Format(time.TimeOnly), f.name)
 		f.strike()
 		r.traffic.AwaitProgress()
+		r.awaitMergedWrites()
 	}
+}
+
+// awaitMergedWrites makes sure that the next fault strikes a kproxy that is merging.
+func (r *faultRig) awaitMergedWrites() {
+	r.t.Helper()
+	const in, out = "kproxy_merge_batches_total peer=client", "kproxy_merge_batches_total peer=broker"
+	// The order of the scrapes errs on the safe side.
+	before := -r.proxy.Metric(r.t, out) + r.proxy.Metric(r.t, in)
+	r.proxy.WaitFor(r.t, func() error {
+		if r.proxy.Metric(r.t, in)-r.proxy.Metric(r.t, out) <= before {
+			return errors.New("no more writes have been merged")
+		}
+		return nil
+	})
 }
 
 // fatalFaults end the kproxy process.
@@ -46,6 +62,7 @@ func (r *faultRig) survivableFaults() []fault {
 		{"reload on SIGHUP", func() { r.reload(true) }},
 		{"reload on a change of the file", func() { r.reload(false) }},
 		{brokerCrash, r.crashBroker},
+		{"move the leaders", r.moveLeaders},
 		{"rebalance the groups", r.traffic.AwaitRebalance},
 	}
 	for _, side := range []struct {
@@ -95,6 +112,17 @@ func (r *faultRig) crashBroker() {
 	r.cluster.Revive(outliving{r.t, r.cluster.owner}, id)
 	for _, p := range r.partitions {
 		p.AwaitInSync(r.t)
+	}
+}
+
+// moveLeaders moves each to the next broker, and back to where crashBroker expects it.
+func (r *faultRig) moveLeaders() {
+	r.t.Helper()
+	for _, step := range []int32{1, 0} {
+		for _, p := range r.partitions {
+			p.MoveLeader(r.t, 1+(p.Index+step)%3)
+		}
+		r.traffic.AwaitProgress()
 	}
 }
 

@@ -40,8 +40,9 @@ type faultRig struct {
 // faultRules take turns. No producer sends their produce codecs, and nobody stores their fetch codec.
 var faultRules = []struct {
 	produce batch.Codec
+	maxWait string // for writes
 	merge   string
-}{{batch.Zstd, "all"}, {batch.LZ4, "same_producer"}}
+}{{batch.Zstd, "20ms", "all"}, {batch.LZ4, "0s", "same_producer"}}
 
 const faultFetchCodec = batch.Snappy
 
@@ -149,6 +150,6 @@ func (r *faultRig) config() string {
 	return r.tlsConfig + fmt.Sprintf(`
 admin: {pprof: true}
 routing: {advertised_host: %v}
-rules: [{produce: {codec: %v}, fetch: {codec: %v, merge: %s, min_bytes: 16KiB, max_wait: 200ms}}]`,
-		r.frontHost, rule.produce, faultFetchCodec, rule.merge)
+rules: [{produce: {codec: %v, merge: non_idempotent, max_wait: %s}, fetch: {codec: %v, merge: %s, min_bytes: 16KiB, max_wait: 200ms}}]`,
+		r.frontHost, rule.produce, rule.maxWait, faultFetchCodec, rule.merge)
 }

@@ -46,13 +46,15 @@ func (r *faultRig) judgeRecords() {
 		wantPlantedGroupFaultsCaught(t, direct.View, events)
 	}
 	wantRewritten(t, direct, readings[traffic.Franz])
+	r.wantWritesMerged()
 	wantPlantedFaultsCaught(t, history, readings[traffic.Franz].View)
 
 	records := map[checker.Outcome]int{}
 	for _, w := range history {
 		records[w.Outcome] += len(w.Records)
 	}
-	t.Logf("records: %d acknowledged, %d aborted, %d of unknown outcome", records[checker.Acknowledged], records[checker.Aborted], records[checker.Unknown])
+	t.Logf("records: %d acknowledged, %d aborted, %d of unknown outcome", records[checker.Acknowledged], records[checker.Aborted],
+		records[checker.Unknown]+records[checker.UnknownInOrder])
 }
 
 func wantSound(t *testing.T, what string, history checker.History, view checker.View) {
@@ -90,6 +92,25 @@ func wantRewritten(t *testing.T, direct, proxied *traffic.Reading) {
 	t.Logf("batches: %d stored, %d delivered", stored, delivered)
 	if delivered >= stored {
 		t.Error("no batches were merged")
+	}
+}
+
+// wantWritesMerged goes by the logs, in which only kproxy can have put two producers in one batch.
+func (r *faultRig) wantWritesMerged() {
+	r.t.Helper()
+	shared := 0
+	for _, p := range r.partitions {
+		p.AwaitLeader(r.t)
+		for _, b := range p.Stored(r.t) {
+			if slices.ContainsFunc(b.Records, func(record batch.Record) bool { return traffic.Sender(record) != traffic.Sender(b.Records[0]) }) {
+				wantEqual(r.t, "producer id of a shared batch", b.Producer, batch.NoProducer)
+				shared++
+			}
+		}
+	}
+	r.t.Logf("batches that several producers share: %d", shared)
+	if shared == 0 {
+		r.t.Error("no writes were merged across connections")
 	}
 }
 

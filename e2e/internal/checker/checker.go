@@ -19,6 +19,9 @@ const (
 	Acknowledged
 	// Aborted must not show: no commit was ever asked for.
 	Aborted
+	// UnknownInOrder is Unknown for a producer that is one connection and never
+	// retries: if it shows, it keeps its place.
+	UnknownInOrder
 )
 
 // NoOffset stands for an offset that the producer was not told.
@@ -136,7 +139,7 @@ func (c *check) partition(partition int32, records []batch.Record) {
 		}
 		// A write that its producer gave up on may arrive after later ones.
 		before := latest[e.write.Producer]
-		if before != nil && before.position > e.position && (e.write.Outcome == Acknowledged || e.write == before.write) {
+		if before != nil && before.position > e.position && (e.write.Outcome == Acknowledged || e.write.Outcome == UnknownInOrder || e.write == before.write) {
 			c.report(Reordered, "partition %d has %v after %v", partition, got, before.Record)
 		}
 		latest[e.write.Producer] = e
@@ -161,7 +164,7 @@ func (c *check) outcome(w Write) {
 			c.report(Lost, "partition %d lacks %v", s.Partition, s.Record)
 		case w.Outcome == Aborted && shown(s):
 			c.report(AbortedShown, "partition %d has %v", s.Partition, s.Record)
-		case w.Outcome == Unknown && someShown && !shown(s):
+		case (w.Outcome == Unknown || w.Outcome == UnknownInOrder) && someShown && !shown(s):
 			c.report(Torn, "partition %d lacks %v", s.Partition, s.Record)
 		}
 	}

@@ -48,6 +48,11 @@ func TestEachPlantedFaultIsNamedAndNothingElse(t *testing.T) {
 			h[2].Outcome, h[2].Producer = Unknown, "t"
 			v[0][2], v[0][3] = at(2, v[0][3]), at(3, v[0][2])
 		}, ""},
+		"it comes late on its own connection": {func(h History, v View) {
+			h[2].Outcome = UnknownInOrder
+			h[3].Producer = "a"
+			v[0][2], v[0][3] = at(2, v[0][3]), at(3, v[0][2])
+		}, Reordered},
 		"a record is dropped":            {func(_ History, v View) { v[0] = v[0][1:] }, Lost},
 		"half a commit is dropped":       {func(_ History, v View) { v[1] = v[1][1:] }, Lost},
 		"a record is delivered twice":    {func(_ History, v View) { v[0] = slices.Insert(v[0], 1, v[0][0]) }, Repeated},

@@ -46,6 +46,14 @@ func Trusting(ca pki.CA, own *pki.Cert) *TLS {
 	return s
 }
 
+// Config returns the settings for a raw connection, or nil for plain text.
+func (s *TLS) Config() *tls.Config {
+	if s == nil {
+		return nil
+	}
+	return s.config
+}
+
 // Dial is a dialer for franz-go.
 func (s *TLS) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(addr)

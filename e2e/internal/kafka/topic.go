@@ -153,7 +153,11 @@ func (p *Partition) MoveLeader(t testing.TB, to int32) {
 	elect.Version = 2
 	elect.Topics = []kmsg.ElectLeadersRequestTopic{{Topic: p.Topic, Partitions: []int32{p.Index}}}
 	suite.WaitFor(t, func() error { // It fails until the new leader is in sync.
-		return kerr.ErrorForCode(ask[*kmsg.ElectLeadersResponse](t, p.Leader(), elect).Topics[0].Partitions[0].ErrorCode)
+		code := ask[*kmsg.ElectLeadersResponse](t, p.Leader(), elect).Topics[0].Partitions[0].ErrorCode
+		if code == kerr.ElectionNotNeeded.Code { // The cluster's own rebalancing came first.
+			return nil
+		}
+		return kerr.ErrorForCode(code)
 	})
 	p.awaitLeader(t)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -56,12 +57,23 @@ func (p *producer) records(most int) []checker.Sent {
 	return records
 }
 
+// Sender returns the name of a record's producer.
+func Sender(r batch.Record) string {
+	name, _, _ := strings.Cut(checker.ID(r), "/")
+	return name
+}
+
 // begin enters a write in the history, in the order of sending. Its end may come in any order.
 func (p *producer) begin(records []checker.Sent) (end func(checker.Outcome)) {
+	return p.beginAs(p.name, records)
+}
+
+// beginAs is begin for a producer whose order holds only within a part of its life.
+func (p *producer) beginAs(part string, records []checker.Sent) (end func(checker.Outcome)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	i := len(p.history)
-	p.history = append(p.history, checker.Write{Producer: p.name, Records: records})
+	p.history = append(p.history, checker.Write{Producer: part, Records: records})
 	return func(outcome checker.Outcome) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -141,7 +153,7 @@ func (p *producer) franzTransactions() (transact, func()) {
 	}, c.Close
 }
 
-// javaTransactions writes to one partition, and is not told the offsets: its driver does no more.
+// javaTransactions writes to one partition, and does not note the offsets.
 func (p *producer) javaTransactions() (transact, func()) {
 	const partition = 1
 	c := p.JavaProducer.Producer(p.t, client.Config{

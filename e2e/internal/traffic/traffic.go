@@ -66,12 +66,14 @@ func Start(t testing.TB, options Options) *Traffic {
 		tr.consumers.Wait()
 	})
 	tr.startFranzProducers()
+	tr.startPlainProducers()
 	tr.startConsumer(Franz, func(r *Reading) { tr.readWithFranz(ctx, Franz, r) })
 	tr.startGroup("classic-group", kgo.Balancers(kgo.RangeBalancer()))
 	tr.startGroup("broker-assigned-group", kgo.ServerSideBalancer())
 	// A call to Java's driver has a deadline, which should not be spent on making the coordinator.
 	tr.AwaitProgress()
 	tr.startProducer("java-transactional", func(p *producer) { p.transactional(p.javaTransactions) })
+	tr.startProducer("java-plain", (*producer).javaPlain)
 	tr.startConsumer(Java, tr.readWithJava)
 	return tr
 }
