@@ -15,8 +15,8 @@
 //	KPROXY_BENCH_PROFILE  a folder for a CPU profile of each row, taken after its rounds
 //
 // The merge rows use the set birdstrikes if there is one, and their paced turns
-// are three times as long. They warm a broker with a flood, for WARMUP such turns
-// on each way to it, and then discard one round.
+// are three times as long, or twice on three brokers. They warm a broker with a
+// flood, for WARMUP such turns on each way to it, and then discard one round.
 //
 // make bench-isolation prints three more tables: how a healthy client fares
 // beside slow ones, peak memory, and how work grows with the job. Its data is

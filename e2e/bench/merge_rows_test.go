@@ -40,6 +40,7 @@ func mergeRows(sets []corpus.Set) []row {
 	add("replicated", func(r *run) {
 		// The cluster ends with the row, or its idling would disturb later ones.
 		cluster := kafka.Start(r, kafka.Options{Version: kafka.Latest, Brokers: 3, FullSpeed: true, Settings: brokerSettings})
+		r.turn = r.turn * 2 / 3 // This row is for delays, which settle sooner than CPU does.
 		// At the other rows' rate, three brokers on a small machine would queue for its cores.
 		r.mergeSaving(cluster, 12, r.rawWriters(100, 1000), mergeAims{})
 	})
