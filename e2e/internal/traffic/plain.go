@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -16,6 +17,9 @@ import (
 )
 
 // Plain producers are not idempotent and never retry, so a record that is stored twice is kproxy's doing.
+
+// beat is when the raw ones write: all at once, so that their writes meet even with no max_wait.
+const beat = 100 * time.Millisecond
 
 // startPlainProducers starts two for each partition, which may share batches.
 func (tr *Traffic) startPlainProducers() {
@@ -43,6 +47,7 @@ func (p *producer) plain(partition int32, codec batch.Codec) {
 				connection++
 			}
 		}
+		time.Sleep(time.Until(time.Now().Truncate(beat).Add(beat)))
 		refused, err := p.pipeline(leader, fmt.Sprint(p.name, " on connection ", connection), partition, codec)
 		if lost = refused || err != nil; err != nil {
 			connection++
