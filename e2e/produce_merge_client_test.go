@@ -86,8 +86,7 @@ func writeTogether(l *ledger, producers []client.Producer, sample func(i int) []
 	}
 }
 
-// Records in format v0 have no timestamp, and must not gain one from their neighbours.
-func TestEveryVersionOfProduceIsMergedBesideTheOthers(t *testing.T) {
+func TestEveryVersionOfProduceIsMerged(t *testing.T) {
 	t.Parallel()
 	cluster := oneBroker(t)
 	proxy, l := kproxy.Start(t, cluster.Addr(), mergingWrites), newLedger(t, cluster.NewPartition(t))
@@ -96,12 +95,19 @@ func TestEveryVersionOfProduceIsMergedBesideTheOthers(t *testing.T) {
 	for version := range int16(14) {
 		team := fmt.Sprint("v", version)
 		for _, w := range dialWriters(t, proxy.Addr, team, 2) {
-			w.version = version
+			w.version, w.ClientID = version, &team
 			writers = append(writers, w)
 		}
 		kinds = append(kinds, within(team))
 	}
 	l.writeUntil(round(l, writers), kinds...)
+	l.wantNone("client ids", acrossTeams)
+
+	// Records in format v0 have no timestamp, and must neither gain one from their neighbours nor spoil theirs.
+	for _, w := range writers {
+		w.ClientID = new("all versions")
+	}
+	l.writeUntil(round(l, writers), acrossTeams)
 }
 
 func TestIdempotentAndTransactionalWritesAreNeverMerged(t *testing.T) {

@@ -26,6 +26,12 @@ func refusal(answer kmsg.ProduceResponseTopicPartition) string {
 	return text
 }
 
+// refusedRequests counts those that the broker got from a kproxy that writes one partition, and did not store.
+func refusedRequests(proxy *kproxy.Proxy, l *ledger) int {
+	l.t.Helper()
+	return int(proxy.Metric(l.t, "kproxy_upstream_duration_seconds api=Produce")) - len(l.check())
+}
+
 func TestOneBadRecordFailsOnlyItsOwnWriteInAMergedBatch(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
@@ -71,9 +77,7 @@ func TestOneBadRecordFailsOnlyItsOwnWriteInAMergedBatch(t *testing.T) {
 				}
 				wantAcknowledged(t, others...)
 
-				// kproxy leaves a connection out only once its record has spoilt a merged batch.
-				round(l, []*rawWriter{culprit})()
-				if proxy.Metric(t, "kproxy_merge_skipped_total reason=refused") == 0 {
+				if refusedRequests(proxy, l) <= tries { // Each bad write is refused once by itself.
 					return errors.New("the bad write has never shared a batch")
 				}
 				return nil
@@ -100,7 +104,11 @@ func TestTopicLimitBelowTheMergedSizeFailsNobody(t *testing.T) {
 		}
 		wantAcknowledged(t, writers...)
 	}
-	for range 3 { // Merging must go on after the first refusals too.
-		l.writeUntil(write, acrossWriters)
-	}
+	suite.WaitFor(t, func() error {
+		if write(); refusedRequests(proxy, l) <= 0 {
+			return errors.New("no merged batch has been over the limit")
+		}
+		return nil
+	})
+	l.writeUntil(write, acrossWriters)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/common/model"
 )
 
-// Metric scrapes /metrics and sums the counters or gauges that a selector
+// Metric scrapes /metrics and sums the counters, gauges or histograms' counts that a selector
 // matches. A selector is a name and any labels: "kproxy_batches_total peer=client".
 func (p *Proxy) Metric(t testing.TB, selector string) float64 {
 	t.Helper()
@@ -28,7 +28,7 @@ func (p *Proxy) Metric(t testing.TB, selector string) float64 {
 	sum := 0.0
 	for _, series := range families[words[0]].GetMetric() {
 		if hasLabels(series, words[1:]) {
-			sum += series.GetCounter().GetValue() + series.GetGauge().GetValue()
+			sum += series.GetCounter().GetValue() + series.GetGauge().GetValue() + float64(series.GetHistogram().GetSampleCount())
 		}
 	}
 	return sum
