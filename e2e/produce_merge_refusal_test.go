@@ -19,11 +19,11 @@ import (
 
 // refusal is what a producer learns of a failed write, but for messages, which quote the broker's clock.
 func refusal(answer kmsg.ProduceResponseTopicPartition) string {
-	text := fmt.Sprintf("error %d, offset %d, bad records:", answer.ErrorCode, answer.BaseOffset)
+	var blamed []int32
 	for _, r := range answer.ErrorRecords {
-		text += fmt.Sprint(" ", r.RelativeOffset)
+		blamed = append(blamed, r.RelativeOffset)
 	}
-	return text
+	return fmt.Sprintf("error %d, offset %d, bad records %v", answer.ErrorCode, answer.BaseOffset, blamed)
 }
 
 // refusedRequests counts those that the broker got from a kproxy that writes one partition, and did not store.
