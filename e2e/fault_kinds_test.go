@@ -147,6 +147,11 @@ func (r *faultRig) reset(side *links.Links, stream links.Stream) {
 	side.Set(r.t, links.Reset(stream, size)...)
 	earlier := r.proxy.Metric(r.t, "kproxy_connections") + r.proxy.Metric(r.t, closed)
 	r.proxy.AwaitAtLeast(r.t, closed, int(earlier)+20)
+	// A merged write that is stored but unanswered is where a resend would show, and its small replies
+	// take longest to reach the limit. Only under TLS do the brokers, on other links, replicate meanwhile.
+	if side == r.back && stream == links.Replies && r.tlsConfig != "" {
+		r.traffic.AwaitLostReply()
+	}
 	side.Set(r.t)
 }
 

@@ -14,6 +14,7 @@ import (
 	"kproxy/e2e/internal/checker"
 	"kproxy/e2e/internal/client"
 	"kproxy/e2e/internal/kafka"
+	"kproxy/e2e/internal/suite"
 )
 
 // Plain producers are not idempotent and never retry, so a record that is stored twice is kproxy's doing.
@@ -35,6 +36,7 @@ func (p *producer) plain(partition int32, codec batch.Codec) {
 	leader := &kafka.Redialer{TLS: p.TLS.Config()}
 	defer leader.Close()
 	lost := true
+	var servedAt time.Time // when the connection's latest answered writes were sent
 	for connection := 0; p.pace(); {
 		if lost {
 			addr, ok := p.findLeader(partition)
@@ -48,14 +50,40 @@ func (p *producer) plain(partition int32, codec batch.Codec) {
 			}
 		}
 		time.Sleep(time.Until(time.Now().Truncate(beat).Add(beat)))
+		sentAt := time.Now()
 		refused, err := p.pipeline(leader, fmt.Sprint(p.name, " on connection ", connection), partition, codec)
-		if lost = refused || err != nil; err != nil {
+		switch lost = refused || err != nil; {
+		case err == nil:
+			servedAt = sentAt
+		case errors.Is(err, kafka.ErrNoReply):
 			connection++
-			if !errors.Is(err, kafka.ErrNoReply) {
-				p.fail(p.name, err)
-			}
+			p.noteCut(servedAt)
+		default:
+			p.fail(p.name, err)
 		}
 	}
+}
+
+func (tr *Traffic) noteCut(servedAt time.Time) {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	if servedAt.After(tr.servedBeforeCut) {
+		tr.servedBeforeCut = servedAt
+	}
+}
+
+// AwaitLostReply waits until a raw producer is served, and then left with no reply.
+func (tr *Traffic) AwaitLostReply() {
+	tr.t.Helper()
+	start := time.Now()
+	suite.WaitFor(tr.t, func() error {
+		tr.mu.Lock()
+		defer tr.mu.Unlock()
+		if !tr.servedBeforeCut.After(start) {
+			return errors.New("no producer has been served and then lost a reply")
+		}
+		return nil
+	})
 }
 
 func (p *producer) findLeader(partition int32) (addr netip.AddrPort, ok bool) {

@@ -49,6 +49,8 @@ type Traffic struct {
 	readings map[string]*Reading
 	// progress counts each running client's acknowledged writes or records read, and each group's commits.
 	progress map[string]int
+	// servedBeforeCut is the latest time at which a raw producer was served and afterwards lost a reply.
+	servedBeforeCut time.Time
 }
 
 // Start starts the clients, which run until Finish. Producers send gzip, or do not compress.
