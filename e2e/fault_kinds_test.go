@@ -145,6 +145,7 @@ func (r *faultRig) reset(side *links.Links, stream links.Stream) {
 		size += 2000 // for the handshake
 	}
 	side.Set(r.t, links.Reset(stream, size)...)
+	defer side.Set(r.t) // after a failure too, or the clients could not close
 	earlier := r.proxy.Metric(r.t, "kproxy_connections") + r.proxy.Metric(r.t, closed)
 	r.proxy.AwaitAtLeast(r.t, closed, int(earlier)+20)
 	// A merged write that is stored but unanswered is where a resend would show, and its small replies
@@ -152,7 +153,6 @@ func (r *faultRig) reset(side *links.Links, stream links.Stream) {
 	if side == r.back && stream == links.Replies && r.tlsConfig != "" {
 		r.traffic.AwaitLostReply()
 	}
-	side.Set(r.t)
 }
 
 // wantNoComplaints catches what clients would hide by trying again. No fault here damages a byte.

@@ -37,7 +37,7 @@ func (p *producer) plain(partition int32, codec batch.Codec) {
 	defer leader.Close()
 	lost := true
 	var servedAt time.Time // when the connection's latest answered writes were sent
-	for connection := 0; p.pace(); {
+	for connection := 0; p.pause(time.Until(time.Now().Truncate(beat).Add(beat))); {
 		if lost {
 			addr, ok := p.findLeader(partition)
 			if !ok {
@@ -49,7 +49,6 @@ func (p *producer) plain(partition int32, codec batch.Codec) {
 				connection++
 			}
 		}
-		time.Sleep(time.Until(time.Now().Truncate(beat).Add(beat)))
 		sentAt := time.Now()
 		refused, err := p.pipeline(leader, fmt.Sprint(p.name, " on connection ", connection), partition, codec)
 		switch lost = refused || err != nil; {

@@ -36,13 +36,15 @@ func (tr *Traffic) startProducer(name string, run func(*producer)) {
 }
 
 // pace leaves the machine to the brokers, and reports whether to write more.
-func (p *producer) pace() bool {
+func (p *producer) pace() bool { return p.pause(60 * time.Millisecond) }
+
+func (p *producer) pause(d time.Duration) bool {
 	select {
 	case <-p.finishing:
 		return false
 	case <-p.ctx.Done():
 		return false
-	case <-time.After(60 * time.Millisecond):
+	case <-time.After(d):
 		return true
 	}
 }
