@@ -164,7 +164,9 @@ func (m *mergeExchange) join(f *relay.Frame, partitions []uint64) (merge.Reason,
 	if c.order.list(x.header.Version, partitions, group); key.Owner == nil {
 		c.conn.Bypassed(&c.reopen)
 	}
-	promise.Queue(c.producer.Hurry)
+	if promise.Queue(c.producer.Hurry); m.rule.MaxWait > 0 {
+		c.conn.InviteMore(f)
+	}
 	return "", nil
 }
 

@@ -170,6 +170,14 @@ func (c *Conn) awaitWithoutBroker() error {
 	return nil
 }
 
+// InviteMore is for a request whose reply will be late. A client with Nagle's algorithm, such
+// as librdkafka, sends no other until its host has heard that this one has come.
+func (c *Conn) InviteMore(f *Frame) {
+	if len(c.requests.unread()) <= f.left {
+		c.client.Acknowledge()
+	}
+}
+
 // Left reports whether the client's input has ended.
 func (c *Conn) Left() bool { return c.watch.inputEnded.Run() != 0 || c.client.HungUp() }
 

@@ -217,6 +217,9 @@ func (c *Conn) Unsent() int { return c.tcp().unsent() }
 // Flushed reports whether the peer's host has taken all that was written.
 func (c *Conn) Flushed() bool { return c.Unsent() == 0 }
 
+// Acknowledge has the kernel tell the peer's host now of what has come, and not with the next reply.
+func (c *Conn) Acknowledge() { c.tcp().acknowledge() }
+
 // HungUp reports whether the end of the peer's input has reached this host.
 func (c *Conn) HungUp() bool { return c.tcp().hungUp() }
 

@@ -148,6 +148,10 @@ func (c *tcpConn) gather(n int) bool {
 	return false
 }
 
+func (c *tcpConn) acknowledge() {
+	_ = c.raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1) })
+}
+
 func (c *tcpConn) hungUp() bool {
 	poll := []unix.PollFd{{Events: unix.POLLRDHUP}}
 	err := c.raw.Control(func(fd uintptr) {

@@ -20,3 +20,4 @@ func (c *tcpConn) unread() int     { return 0 }
 func (c *tcpConn) unsent() int     { return 0 }
 func (c *tcpConn) gather(int) bool { return true }
 func (c *tcpConn) hungUp() bool    { return false }
+func (c *tcpConn) acknowledge()    {}
