@@ -57,19 +57,22 @@ type producedField struct {
 }
 
 // merge gives a request to a group, or else returns once it may go the usual way.
-func (x *exchange) merge(f *relay.Frame) (merged bool, _ error) {
+// tiny is true if a group would not have compressed it.
+func (x *exchange) merge(f *relay.Frame) (merged, tiny bool, _ error) {
 	c, m := x.client, &mergeExchange{x: x}
 	m.look(f)
 	partitions := m.partitions()
 	if !m.merges {
-		return false, c.order.awaitOwn(x.header.Version, partitions, true)
+		return false, false, c.order.awaitOwn(x.header.Version, partitions, true)
 	}
 	reason, err := m.join(f, partitions)
 	if err != nil || reason == "" {
-		return true, err
+		return true, false, err
 	}
 	x.shared.Metrics.AddNotMerged(string(reason), 1)
-	return false, c.order.awaitOwn(x.header.Version, partitions, reason != merge.Order)
+	worthCompressing := func(b merge.Batch) bool { return b.Plain == nil || merge.WorthCompressing(len(b.Plain), b.Codec) }
+	tiny = len(m.write.Batches) > 0 && !slices.ContainsFunc(m.write.Batches, worthCompressing)
+	return false, tiny, c.order.awaitOwn(x.header.Version, partitions, reason != merge.Order)
 }
 
 func (m *mergeExchange) look(f *relay.Frame) {

@@ -43,9 +43,11 @@ func (x *exchange) produce(f *relay.Frame) error {
 	p := &produceExchange{x: x}
 	outline, touched, err := p.look(f)
 	if err == nil && x.rules.MergesProduce {
-		if merged, err := x.merge(f); merged || err != nil {
+		merged, tiny, err := x.merge(f)
+		if merged || err != nil {
 			return err
 		}
+		touched = touched && (!tiny || x.translated() || !carriesBatches(x.version))
 	}
 	if err == nil && (touched || !outline.HasAcks || !outline.HasTopics && x.rules.ChangesProduce) {
 		whole := f.Whole()

@@ -18,6 +18,10 @@ const (
 	longestRest  = time.Minute
 	// few writes from a whole wait are not worth slowing their producers for.
 	few = 8
+	// atOnce is a producer's pause that is soon after any wait.
+	atOnce = 2 * time.Millisecond
+	// A group that has not paid over judgedOver requests rests for restFactor times as long as they took.
+	judgedOver, restFactor = 64, 9
 )
 
 // Group is a queue of writes that may share batches. It has one request in flight,
@@ -60,10 +64,17 @@ type Group struct {
 	sinceProbe int
 	mergedAt   time.Time
 	hasMerged  bool
+	recent     recent
 	lastRest   time.Duration
 	// parts numbers those of refused batches.
 	parts  int
 	limits topicLimits
+}
+
+// recent sums a group's requests since it was last judged.
+type recent struct {
+	since                      time.Time
+	requests, writes, heldBack int
 }
 
 // queue is a partition's batches, in the order in which they are to be stored.
@@ -81,7 +92,7 @@ func newGroup(p *Pool, key Key, sender Sender) *Group {
 	}
 	return &Group{
 		pool: p, key: key, ctx: ctx, sender: sender, created: now, connected: make(chan struct{}), woken: make(chan struct{}, 1),
-		queues: map[Partition]*queue{}, wait: key.Rule.MaxWait, soon: key.Rule.MaxWait / 4, mergedAt: now,
+		queues: map[Partition]*queue{}, wait: key.Rule.MaxWait, soon: max(key.Rule.MaxWait/4, atOnce), mergedAt: now,
 	}
 }
 
@@ -244,9 +255,9 @@ func (g *Group) learn(waited time.Duration) {
 		g.wait = 0
 	}
 	if waited == most && g.arrived <= few {
-		g.soon = 2 * most
+		g.soon = max(2*most, atOnce)
 	} else if waited == most {
-		g.soon = most / 4
+		g.soon = max(most/4, atOnce)
 	}
 }
 
@@ -266,9 +277,35 @@ func (g *Group) noteReply(parts []*merged) {
 	g.sentAt, g.returning, g.returnBy = time.Time{}, 0, now.Add(min(took/2, g.key.Rule.MaxWait))
 	for _, m := range parts {
 		for _, b := range m.batches {
-			if b.write.heldBack && b == &b.write.Batches[0] {
-				g.returning++
+			if b == &b.write.Batches[0] {
+				if g.recent.writes++; b.write.heldBack {
+					g.returning++
+				}
 			}
 		}
 	}
+	g.judge(now)
+}
+
+// judge sends writes their own way for a while if they have had little company. With one
+// request in flight and a further hand-over, a group is slower than they would be by
+// themselves. All come back together, so a crowd is noticed. It needs the mutex.
+func (g *Group) judge(now time.Time) {
+	r := &g.recent
+	if r.requests, r.heldBack = r.requests+1, r.heldBack+g.returning; r.requests == 1 {
+		r.since = now
+	}
+	if r.requests < judgedOver {
+		return
+	}
+	var reason Reason
+	if r.writes <= judgedOver+judgedOver/10 {
+		reason = g.key.alone()
+	} else if r.writes <= few*judgedOver && 2*r.heldBack > r.writes {
+		reason = Synchronous
+	}
+	if reason != "" && now.After(g.restUntil) {
+		g.restUntil, g.restReason = now.Add(min(restFactor*now.Sub(r.since), g.pool.options.Idle/2)), reason
+	}
+	*r = recent{}
 }

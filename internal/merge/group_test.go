@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,6 +70,8 @@ type outcome struct {
 	writes   []int
 	requests int
 	longest  time.Duration
+	// direct counts the writes that the group sent their own way.
+	direct *atomic.Int64
 }
 
 func simulate(t *testing.T, maxWait time.Duration, loads ...load) (o outcome) {
@@ -77,7 +80,7 @@ func simulate(t *testing.T, maxWait time.Duration, loads ...load) (o outcome) {
 		group := startGroup(t, maxWait, &b)
 		var mu sync.Mutex
 		var producing sync.WaitGroup
-		o.writes = make([]int, len(loads))
+		o.writes, o.direct = make([]int, len(loads)), new(atomic.Int64)
 		rng, end := rand.New(rand.NewPCG(1, 1)), time.Now().Add(runTime)
 		write := func(p *Producer, load int) <-chan struct{} {
 			done, start := make(chan struct{}), time.Now()
@@ -89,8 +92,9 @@ func simulate(t *testing.T, maxWait time.Duration, loads ...load) (o outcome) {
 				close(done)
 				producing.Done()
 			})
-			if reason := group.Add(w); reason != "" {
-				panic(reason)
+			if group.Add(w) != "" {
+				o.direct.Add(1)
+				time.AfterFunc(roundTrip, w.Done)
 			}
 			return done
 		}
@@ -108,7 +112,7 @@ func simulate(t *testing.T, maxWait time.Duration, loads ...load) (o outcome) {
 			}
 		}
 		producing.Wait()
-		o.requests = b.requests
+		o.requests = b.requests + int(o.direct.Load())
 	})
 	if o.longest > maxWait+2*roundTrip {
 		t.Errorf("%+v: a write took %v", loads, o.longest)
@@ -118,7 +122,7 @@ func simulate(t *testing.T, maxWait time.Duration, loads ...load) (o outcome) {
 
 func TestWaitingDoesNotHoldBackProducersThatAwaitTheirReplies(t *testing.T) {
 	crowd := load{producers: 100, period: 100 * time.Millisecond}
-	for _, maxWait := range []time.Duration{20 * time.Millisecond, 100 * time.Millisecond} {
+	for _, maxWait := range []time.Duration{0, 20 * time.Millisecond, 100 * time.Millisecond} {
 		for _, loads := range [][]load{
 			{{producers: 1, pause: 100 * time.Microsecond}},
 			{{producers: 4, pause: 100 * time.Microsecond}},
@@ -128,9 +132,21 @@ func TestWaitingDoesNotHoldBackProducersThatAwaitTheirReplies(t *testing.T) {
 		} {
 			l := loads[0]
 			direct := l.producers * int(runTime/(l.pause+roundTrip))
+			if maxWait == 0 && len(loads) > 1 {
+				continue // they queue behind the others' request, which no wait is to blame for
+			}
 			if got := simulate(t, maxWait, loads...).writes[0]; got < direct*7/10 {
 				t.Errorf("max_wait %v, %+v: %d writes, and %d directly", maxWait, loads, got, direct)
 			}
+		}
+	}
+}
+
+func TestFewSynchronousProducersMostlyGoTheirOwnWay(t *testing.T) {
+	for producers, leaves := range map[int]bool{1: true, 4: true, 20: false} {
+		o := simulate(t, 20*time.Millisecond, load{producers: producers, pause: 100 * time.Microsecond})
+		if direct := int(o.direct.Load()); leaves && direct < o.writes[0]*8/10 || !leaves && direct > 0 {
+			t.Errorf("%d producers: %d of %d writes went directly", producers, direct, o.writes[0])
 		}
 	}
 }

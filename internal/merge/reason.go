@@ -31,6 +31,8 @@ const (
 	Busy Reason = "busy"
 	// NoConnection means that the group could not be given one.
 	NoConnection Reason = "no_connection"
+	// Synchronous is for a few producers that await each reply, and are faster on their own connections.
+	Synchronous Reason = "synchronous"
 	// Alone means that no other write came. OwnLogin is that for a client with its own SASL login.
 	Alone    Reason = "alone"
 	OwnLogin Reason = "own_login"
@@ -38,5 +40,5 @@ const (
 
 // Reasons returns them all.
 func Reasons() []Reason {
-	return []Reason{Idempotent, Transactional, NoAcks, Large, Irregular, MixedRules, OldBroker, Order, Refused, Timestamps, Busy, NoConnection, Alone, OwnLogin}
+	return []Reason{Idempotent, Transactional, NoAcks, Large, Irregular, MixedRules, OldBroker, Order, Refused, Timestamps, Busy, NoConnection, Synchronous, Alone, OwnLogin}
 }

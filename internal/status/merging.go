@@ -79,6 +79,7 @@ var explanations = map[merge.Reason]explanation{
 		"Check the broker's load and quotas, and limits.memory."},
 	merge.NoConnection: {"kproxy has too many shared connections, or could not open another.",
 		"Use fewer distinct client ids, and check the broker's connection limits."},
+	merge.Synchronous: {"A few producers await each reply, and are faster by themselves.", "Let them send without waiting."},
 	merge.Alone: {"No other write came in time for that partition, with the same client id and acks.",
 		"Give producers the same client id, or raise produce.max_wait."},
 	merge.OwnLogin: {"The client has its own SASL login, so it merges only with itself.",
