@@ -38,6 +38,8 @@ type Options struct {
 	RequiredOnly bool
 	// AlwaysTranslate treats every broker as Kafka 4, to rehearse that upgrade.
 	AlwaysTranslate bool
+	// NoTranscode leaves all of gzip to zstd to the codecs' libraries.
+	NoTranscode bool
 	// Estimate samples the traffic for the estimate_* series.
 	Estimate bool
 	Limits   Limits

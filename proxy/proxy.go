@@ -144,6 +144,7 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 			MaxDecompressedBytes: limits.MaxDecompressedBytes, MaxBatchBytes: limits.MaxBatchBytes, MaxOutputBytes: limits.MaxFrameBytes,
 			CacheBytes: memory.Cache, CodecBytes: memory.Codecs,
 		}),
+		Log:    p.log,
 		Dialer: p.dialer,
 		Merger: merge.NewPool(p.cut, merge.Options{
 			Account: p.relays.Requests, MemoryBytes: memory.Merging, MaxBatchBytes: limits.MaxBatchBytes, Metrics: p.metrics, Overdue: mergeOverdue, Idle: mergeIdle,

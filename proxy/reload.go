@@ -13,7 +13,7 @@ import (
 // credentialsPeriod is how often certificate and password files are read.
 const credentialsPeriod = time.Second
 
-// Reload applies o's Rules, RequiredOnly, AlwaysTranslate and Security, and
+// Reload applies o's Rules, RequiredOnly, AlwaysTranslate, NoTranscode and Security, and
 // ignores its other fields. No connection is dropped: rules apply from each
 // one's next request, and certificates to new ones. It checks and copies them
 // as Start does. On error nothing changes.
@@ -47,7 +47,7 @@ func (p *Proxy) applyRules(o Options) {
 	if o.RequiredOnly {
 		list = list.RequiredOnly()
 	}
-	settings := exchange.Settings{Rules: rules.NewTable(list), AlwaysTranslate: o.AlwaysTranslate}
+	settings := exchange.Settings{Rules: rules.NewTable(list), AlwaysTranslate: o.AlwaysTranslate, NoTranscode: o.NoTranscode}
 	if list.UsesAuto() {
 		settings.Auto = p.auto
 	}

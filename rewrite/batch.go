@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"kproxy/codec"
+	"kproxy/internal/cpuclock"
 	"kproxy/internal/record"
 )
 
@@ -69,6 +71,8 @@ type conversion struct {
 	// from is the first offset, and trimTo if not zero the size, of v0 or v1 output.
 	from   int64
 	trimTo int
+	// transcodes is true if that may be tried.
+	transcodes bool
 	// merged is true if first is kproxy's own merger of the unit's batches.
 	merged bool
 
@@ -163,6 +167,7 @@ func (w *worker) attempt(c conversion, pl plan, to encoding, policy *Policy, mos
 	} else if to.codec == codec.Gzip && w.dir == fetch {
 		c.level = unaskedGzipLevel
 	}
+	c.transcodes = c.mayTranscode(policy)
 	if err := w.convertCached(&c); err != nil || !c.optional || c.same {
 		return c, err
 	}
@@ -184,8 +189,15 @@ func (w *worker) attempt(c conversion, pl plan, to encoding, policy *Policy, mos
 	return c, nil
 }
 
-// convert verifies, decompresses and compresses.
 func (w *worker) convert(c *conversion) error {
+	if c.transcodes {
+		return w.transcode(c)
+	}
+	return w.recode(c)
+}
+
+// recode verifies, decompresses and compresses.
+func (w *worker) recode(c *conversion) error {
 	if c.to.format < V2 {
 		if err := c.checkDowngrade(w.dir); err != nil || c.in.first.Dataless() {
 			return err
@@ -318,20 +330,25 @@ func (w *worker) assemble(head, records []byte, c codec.Codec, level int) (recor
 	return built, nil
 }
 
-// inSlot runs a codec call on about size uncompressed bytes, and adds its time to
-// work. Its memory is already taken, so that no slot is held by a call that waits.
-func (w *worker) inSlot(work Work, size int, run func(*codec.Context) error) (Work, error) {
-	slots, cost := w.rewriter.slots, work.Codec.DecompressCost()
+// inSlot runs a codec call on about size uncompressed bytes, and adds its time to work.
+func (w *worker) inSlot(work Work, size int, run func(*codec.Context) error) (_ Work, err error) {
+	cost := work.Codec.DecompressCost()
 	if work.Op == Compress {
 		cost = work.Codec.CompressCost(work.Level)
 	}
-	slot := slots.take(slots.callFor(cost, size), !w.extra)
+	work.CPU, err = w.timed(cost, &w.rewriter.clocks[w.dir][work.Op][work.Codec], size, func(s *slot) error { return run(&s.context) })
+	return work, err
+}
+
+// timed runs a call in a slot. Its memory is already taken, so that no slot is held by a call that waits.
+func (w *worker) timed(kind cost, clock *cpuclock.Sampler, size int, run func(*slot) error) (time.Duration, error) {
+	slots := w.rewriter.slots
+	slot := slots.take(slots.callFor(kind, size), !w.extra)
 	if slot == nil {
-		return work, haltError{errBusy}
+		return 0, haltError{errBusy}
 	}
 	defer slots.give(slot)
-	timer := w.rewriter.clocks[w.dir][work.Op][work.Codec].Start(size)
-	err := run(&slot.context)
-	work.CPU = timer.Stop()
-	return work, err
+	timer := clock.Start(size)
+	err := run(slot)
+	return timer.Stop(), err
 }

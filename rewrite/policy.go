@@ -55,6 +55,9 @@ type Policy struct {
 	Peer   Peer
 	// NoDowngrade keeps Target.Format from lowering a batch's format.
 	NoDowngrade bool
+	// Going from gzip to zstd at its fastest level reuses gzip's matches, where that
+	// takes about as few bytes. NoTranscode forbids that, and AnyLevel allows it at every level.
+	NoTranscode, AnyLevel bool
 }
 
 // encoding is the format and codec that a batch has, or is to get.

@@ -20,12 +20,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"math"
 	"slices"
 
 	"kproxy/codec"
 	"kproxy/internal/cpuclock"
 	"kproxy/internal/record"
+	"kproxy/internal/transcode"
 )
 
 type direction uint8
@@ -56,10 +58,11 @@ type Limits struct {
 // Rewriter rewrites batches. It is safe for concurrent use, and runs at most
 // GOMAXPROCS short codec calls and as many long ones at a time.
 type Rewriter struct {
-	limits Limits
-	cache  *cache // or nil
-	slots  *slots
-	clocks *[2][2][]cpuclock.Sampler // by direction, Op and codec
+	limits      Limits
+	cache       *cache // or nil
+	slots       *slots
+	clocks      *[2][2][]cpuclock.Sampler // by direction, Op and codec
+	transcoding *transcoding
 }
 
 // New returns a Rewriter.
@@ -68,6 +71,7 @@ func New(l Limits) *Rewriter {
 	l.MaxBatchBytes = cmp.Or(l.MaxBatchBytes, unlimited)
 	l.MaxOutputBytes = cmp.Or(l.MaxOutputBytes, unlimited)
 	r := &Rewriter{limits: l, slots: newSlots(cmp.Or(l.CodecBytes, unlimited)), clocks: new([2][2][]cpuclock.Sampler)}
+	r.transcoding = &transcoding{seed: maphash.MakeSeed(), run: (*transcode.Transcoder).GzipToZstd}
 	for dir := range r.clocks {
 		for op := range r.clocks[dir] {
 			r.clocks[dir][op] = make([]cpuclock.Sampler, len(codec.All()))

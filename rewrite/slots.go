@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"kproxy/codec"
+	"kproxy/internal/transcode"
 )
 
 const (
@@ -44,7 +45,7 @@ type slots struct {
 	idle    []*slot
 	charged int
 	// due is when a kind of call that finds no room may displace contexts in use.
-	due      map[codec.Cost]time.Time
+	due      map[cost]time.Time
 	sweeping bool
 }
 
@@ -66,8 +67,14 @@ type waiter struct {
 	granted chan *slot
 }
 
+// cost is what one kind of call takes. Calls with equal ones can use the same slot.
+type cost interface {
+	ContextBytes() int
+	Time(n int) time.Duration
+}
+
 type call struct {
-	cost        codec.Cost
+	cost        cost
 	time        time.Duration
 	bytes       int // what its context is charged
 	long, heavy bool
@@ -75,25 +82,26 @@ type call struct {
 
 // slot is the right to make one call, with the context for it.
 type slot struct {
-	context codec.Context
-	call    call // the current or the last
-	sweeps  int  // since it fell idle
+	context    codec.Context
+	transcoder *transcode.Transcoder
+	call       call // the current or the last
+	sweeps     int  // since it fell idle
 }
 
 func newSlots(limit int) *slots {
 	limit = max(limit, minCodecBytes)
 	return &slots{
 		places: runtime.GOMAXPROCS(0), limit: limit, longLimit: limit / 4 * 3, heavyLimit: limit / 8 * 5,
-		due: map[codec.Cost]time.Time{},
+		due: map[cost]time.Time{},
 	}
 }
 
 // callFor describes a call on size uncompressed bytes. A context too large for
 // its share is charged as all of that share: there is then never a second, and it
 // need not be dropped for each small call that comes between two of its own.
-func (s *slots) callFor(cost codec.Cost, size int) call {
-	c := call{cost: cost, time: cost.Time(size) + time.Microsecond, bytes: min(cost.ContextBytes(), s.heavyLimit)}
-	c.heavy = cost.ContextBytes() > heavyContext
+func (s *slots) callFor(kind cost, size int) call {
+	c := call{cost: kind, time: kind.Time(size) + time.Microsecond, bytes: min(kind.ContextBytes(), s.heavyLimit)}
+	c.heavy = kind.ContextBytes() > heavyContext
 	c.long = c.heavy || c.time > longCall
 	return c
 }
@@ -219,9 +227,9 @@ func (s *slots) count(c call, n int) {
 func (u *usage) add(c call, n int) { u.calls, u.bytes = u.calls+n, u.bytes+n*c.bytes }
 
 // takeIdle prefers the most recently used, so that those not needed grow stale.
-func (s *slots) takeIdle(cost codec.Cost) *slot {
+func (s *slots) takeIdle(kind cost) *slot {
 	for i, x := range slices.Backward(s.idle) {
-		if x.call.cost == cost {
+		if x.call.cost == kind {
 			s.idle = slices.Delete(s.idle, i, i+1)
 			return x
 		}
@@ -242,13 +250,13 @@ func (s *slots) makeRoom(c call, mayWait bool) bool {
 
 // isDue reports whether a kind of call has gone without a context for as long as
 // remakeRate asks. Levels that do not fit together thus take turns of many calls.
-func (s *slots) isDue(cost codec.Cost) bool {
-	due, ok := s.due[cost]
+func (s *slots) isDue(kind cost) bool {
+	due, ok := s.due[kind]
 	if ok {
 		return !time.Now().Before(due)
 	}
-	wait := time.Duration(cost.ContextBytes()) * time.Second / remakeRate
-	s.due[cost] = time.Now().Add(wait)
+	wait := time.Duration(kind.ContextBytes()) * time.Second / remakeRate
+	s.due[kind] = time.Now().Add(wait)
 	time.AfterFunc(wait, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -272,9 +280,9 @@ func (s *slots) sweep() {
 		s.dropOldest()
 	}
 	// A kind whose few contexts serve a long queue is never due, so it gains one here.
-	for cost := range s.due {
-		if cost.ContextBytes() <= heavyContext {
-			s.due[cost] = time.Time{}
+	for kind := range s.due {
+		if kind.ContextBytes() <= heavyContext {
+			s.due[kind] = time.Time{}
 		}
 	}
 	s.dispatch()

@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"cmp"
 	"time"
 
 	"kproxy/codec"
@@ -15,6 +16,11 @@ type Tally struct {
 	Work []Work
 	// CacheHits and CacheMisses count the batches that were looked for in the cache.
 	CacheHits, CacheMisses int
+	// Transcoded counts the batches that went from gzip to zstd with gzip's matches.
+	Transcoded int
+	// TranscoderFault is set once in a Rewriter's life, if a check of that has
+	// failed. The batch was not harmed, and no more are transcoded.
+	TranscoderFault error
 	Shortfall
 }
 
@@ -89,6 +95,8 @@ func (s *Shortfall) add(other *Shortfall) {
 func (t *Tally) addEffort(other *Tally) {
 	t.CacheHits += other.CacheHits
 	t.CacheMisses += other.CacheMisses
+	t.Transcoded += other.Transcoded
+	t.TranscoderFault = cmp.Or(t.TranscoderFault, other.TranscoderFault)
 	for _, w := range other.Work {
 		t.Work = addWork(t.Work, w)
 	}

@@ -117,6 +117,15 @@ groups:
           description: '{{ $labels.instance }} has rewrite.enabled: false, and saves nothing.'
           runbook_url: docs/runbook.md#kproxyrewritingoff
 
+      - alert: KproxyTranscoderFailed
+        expr: last_over_time(kproxy_transcoder_failed[10m]) == 1
+        labels:
+          severity: ticket
+        annotations:
+          summary: The gzip to zstd transcoder has failed a check.
+          description: '{{ $labels.instance }} has switched it off, and uses the libraries.'
+          runbook_url: docs/runbook.md#kproxytranscoderfailed
+
       - alert: KproxyConnectionsNearLimit
         expr: kproxy_connections / kproxy_connections_limit > 0.8
         for: 10m

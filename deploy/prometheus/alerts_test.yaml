@@ -247,6 +247,22 @@ tests:
               description: 'a has rewrite.enabled: false, and saves nothing.'
               runbook_url: docs/runbook.md#kproxyrewritingoff
 
+  - name: transcoder failed
+    interval: 1m
+    input_series:
+      - {series: 'kproxy_transcoder_failed{instance="a"}', values: 0x4 1x10}
+      - {series: 'kproxy_transcoder_failed{instance="b"}', values: 0x15}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: KproxyTranscoderFailed, exp_alerts: []}
+      - eval_time: 6m
+        alertname: KproxyTranscoderFailed
+        exp_alerts:
+          - exp_labels: {severity: ticket, instance: a}
+            exp_annotations:
+              summary: The gzip to zstd transcoder has failed a check.
+              description: a has switched it off, and uses the libraries.
+              runbook_url: docs/runbook.md#kproxytranscoderfailed
+
   - name: connections near the limit
     interval: 1m
     input_series:

@@ -65,6 +65,7 @@ func (c *Config) keys() []key {
 		{"admin.address", atStart, scalar(&c.AdminAddress, address.ParseBind)},
 		{"admin.pprof", atStart, scalar(&c.Pprof, booleans.parse)},
 		{"rewrite.enabled", onReload, scalar(&c.Proxy.RequiredOnly, parseNegatedBool)},
+		{"rewrite.transcode", onReload, scalar(&c.Proxy.NoTranscode, parseNegatedBool)},
 		{"rewrite.translate", onReload, scalar(&c.Proxy.AlwaysTranslate, translateModes.parse)},
 		{"rules", onReload, ruleList(&c.Proxy.Rules)},
 		{"limits.memory", atStart, scalar(&limits.Memory, size[int64](1<<50))},

@@ -43,6 +43,9 @@ func (c *Config) Summary() string {
 	if c.Proxy.RequiredOnly {
 		line("rewrite", "disabled; only required rewrites are done")
 	}
+	if c.Proxy.NoTranscode {
+		line("transcode", "off; the libraries do all of gzip to zstd")
+	}
 	if c.Proxy.AlwaysTranslate {
 		line("translate", "always; every broker is treated as Kafka 4")
 	}

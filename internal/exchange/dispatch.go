@@ -60,6 +60,7 @@ type Shared struct {
 	Dialer        *upstream.Dialer
 	Merger        *merge.Pool
 	Metrics       *metrics.Metrics
+	Log           *slog.Logger
 	MaxFrameBytes int
 	// MaxHeldFetchBytes bounds the records of a Fetch reply that is held.
 	MaxHeldFetchBytes int
@@ -85,6 +86,7 @@ type Settings struct {
 	Auto *auto.Controller
 	// AlwaysTranslate treats every broker as Kafka 4.
 	AlwaysTranslate bool
+	NoTranscode     bool
 }
 
 // Apply puts settings in force for the requests that are read from now on.

@@ -27,11 +27,13 @@ type choice struct {
 
 // add appends a partition, and settles what codec auto means for it just now.
 func (x *exchange) add(j *job, topic topicKey, part rewrite.Partition) {
+	part.Policy.NoTranscode = x.settings.NoTranscode
 	if target := &part.Policy.Target; target.Level == rules.AutoLevel {
 		key := auto.Topic{Name: topic.name, ID: topic.id, Fetch: j.dir == metrics.Fetch}
 		if target.Level = x.settings.Auto.Choose(key, len(part.Records), time.Now()); target.Level == 0 {
 			*target = rewrite.Target{Format: target.Format}
 		} else {
+			part.Policy.AnyLevel = true
 			j.chosen = append(j.chosen, choice{len(j.parts), key})
 		}
 	}

@@ -43,6 +43,7 @@ func StartSeries(m *metrics.Metrics) {
 	}
 	for _, dir := range []metrics.Direction{metrics.Produce, metrics.Fetch} {
 		m.AddLosses(dir, 0, 0)
+		m.AddTranscoded(dir, 0)
 		for _, reason := range rewrite.Reasons() {
 			m.AddSkipped(dir, reason.String(), 0)
 			m.AddRewriteErrors(dir, reason.String(), 0)
@@ -121,6 +122,13 @@ type topicBytes struct {
 func (x *exchange) countWork(dir metrics.Direction, t *rewrite.Tally) {
 	if t.CacheHits+t.CacheMisses > 0 {
 		x.shared.Metrics.AddCacheLookups(t.CacheHits, t.CacheMisses)
+	}
+	if t.Transcoded > 0 {
+		x.shared.Metrics.AddTranscoded(dir, t.Transcoded)
+	}
+	if t.TranscoderFault != nil {
+		x.shared.Metrics.SetTranscoderFailed()
+		x.shared.Log.Error("the transcoder failed a check, and is off until a restart; the libraries take over", "direction", string(dir), "cause", t.TranscoderFault)
 	}
 	for _, w := range t.Work {
 		x.shared.Metrics.AddCodecWork(dir, metrics.CodecWork{

@@ -30,6 +30,8 @@ type Metrics struct {
 	batches, batchBytes, topicBytes     *prometheus.CounterVec
 	cacheLookups                        *prometheus.CounterVec
 	mergeBatches, mergeSkipped          *prometheus.CounterVec
+	transcoded                          *prometheus.CounterVec
+	transcoderFailed                    prometheus.Gauge
 	mergeRecords                        prometheus.Counter
 	zoneBytes                           *prometheus.CounterVec
 	skipped, failed, losses             *prometheus.CounterVec
@@ -78,28 +80,30 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 	batchLabels := []string{"direction", "peer", "codec", "format"}
 
 	m := &Metrics{
-		codecCPU:        counter("codec_cpu_seconds_total", "CPU time spent in codecs.", codecLabels...),
-		codecRaw:        counter("codec_raw_bytes_total", "Uncompressed side of the codecs' work.", codecLabels...),
-		codecCompressed: counter("codec_compressed_bytes_total", "Compressed side of the codecs' work.", codecLabels...),
-		batches:         counter("batches_total", "Batches delivered, as seen on each side.", batchLabels...),
-		batchBytes:      counter("batch_bytes_total", "Bytes of the batches delivered, as seen on each side.", batchLabels...),
-		topicBytes:      counter("topic_bytes_total", "Bytes of the batches delivered, by topic.", "direction", "peer", "topic"),
-		zoneBytes:       counter("zone_bytes_total", "Bytes of the batches delivered, by the client's zone.", "direction", "peer", "zone"),
-		cacheLookups:    counter("cache_lookups_total", "Fetched batches that were looked for among those already rewritten.", "result"),
-		skipped:         counter("rewrite_skipped_total", "Batches whose optional rewrite could not be done.", "direction", "reason"),
-		failed:          counter("rewrite_errors_total", "Partitions answered with an error because a required rewrite failed.", "direction", "reason"),
-		losses:          counter("conversion_losses_total", "Records that lost what an old format cannot hold.", "direction", "what"),
-		mergeBatches:    counter("merge_batches_total", "Produced batches that went through merging, as seen on each side.", "peer"),
-		mergeRecords:    f.NewCounter(prometheus.CounterOpts{Name: "merge_records_total", Help: "Records in the batches that went through merging."}),
-		mergeSkipped:    counter("merge_skipped_total", "Writes under a merge rule that shared a batch with no other.", "reason"),
-		estimateBytes:   counter("estimate_bytes_total", "What each codec would make of a sample; codec=\"current\" is the sample as it came.", "direction", "codec", "level"),
-		estimateCPU:     counter("estimate_cpu_seconds_total", "CPU time that each codec takes to compress that sample.", "direction", "codec", "level"),
-		requests:        counter("requests_total", "Requests from clients.", "api", "version", "translated"),
-		network:         counter("network_bytes_total", "Bytes on relayed connections.", "peer", "flow"),
-		closed:          counter("connections_closed_total", "Client connections that have ended.", "reason"),
-		upstreamErrors:  counter("upstream_errors_total", "Failures in talking to a broker.", "reason"),
-		produceDelay:    delay.WithLabelValues(string(Produce)),
-		fetchDelay:      delay.WithLabelValues(string(Fetch)),
+		codecCPU:         counter("codec_cpu_seconds_total", "CPU time spent in codecs.", codecLabels...),
+		codecRaw:         counter("codec_raw_bytes_total", "Uncompressed side of the codecs' work.", codecLabels...),
+		codecCompressed:  counter("codec_compressed_bytes_total", "Compressed side of the codecs' work.", codecLabels...),
+		batches:          counter("batches_total", "Batches delivered, as seen on each side.", batchLabels...),
+		batchBytes:       counter("batch_bytes_total", "Bytes of the batches delivered, as seen on each side.", batchLabels...),
+		topicBytes:       counter("topic_bytes_total", "Bytes of the batches delivered, by topic.", "direction", "peer", "topic"),
+		zoneBytes:        counter("zone_bytes_total", "Bytes of the batches delivered, by the client's zone.", "direction", "peer", "zone"),
+		cacheLookups:     counter("cache_lookups_total", "Fetched batches that were looked for among those already rewritten.", "result"),
+		skipped:          counter("rewrite_skipped_total", "Batches whose optional rewrite could not be done.", "direction", "reason"),
+		failed:           counter("rewrite_errors_total", "Partitions answered with an error because a required rewrite failed.", "direction", "reason"),
+		losses:           counter("conversion_losses_total", "Records that lost what an old format cannot hold.", "direction", "what"),
+		mergeBatches:     counter("merge_batches_total", "Produced batches that went through merging, as seen on each side.", "peer"),
+		mergeRecords:     f.NewCounter(prometheus.CounterOpts{Name: "merge_records_total", Help: "Records in the batches that went through merging."}),
+		mergeSkipped:     counter("merge_skipped_total", "Writes under a merge rule that shared a batch with no other.", "reason"),
+		transcoded:       counter("transcoded_batches_total", "Batches that went from gzip to zstd with gzip's own matches.", "direction"),
+		transcoderFailed: f.NewGauge(prometheus.GaugeOpts{Name: "transcoder_failed", Help: "1 once the transcoder has failed a check, and has been switched off."}),
+		estimateBytes:    counter("estimate_bytes_total", "What each codec would make of a sample; codec=\"current\" is the sample as it came.", "direction", "codec", "level"),
+		estimateCPU:      counter("estimate_cpu_seconds_total", "CPU time that each codec takes to compress that sample.", "direction", "codec", "level"),
+		requests:         counter("requests_total", "Requests from clients.", "api", "version", "translated"),
+		network:          counter("network_bytes_total", "Bytes on relayed connections.", "peer", "flow"),
+		closed:           counter("connections_closed_total", "Client connections that have ended.", "reason"),
+		upstreamErrors:   counter("upstream_errors_total", "Failures in talking to a broker.", "reason"),
+		produceDelay:     delay.WithLabelValues(string(Produce)),
+		fetchDelay:       delay.WithLabelValues(string(Fetch)),
 		upstreamDuration: histogram("upstream_duration_seconds", "Time from a request to the start of the broker's reply.", "api",
 			.00025, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 5, 30),
 		connections:      f.NewGauge(prometheus.GaugeOpts{Name: "connections", Help: "Open client connections."}),

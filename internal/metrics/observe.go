@@ -110,6 +110,14 @@ func (m *Metrics) AddLosses(d Direction, headers, timestamps int) {
 	m.losses.WithLabelValues(string(d), "timestamps").Add(float64(timestamps))
 }
 
+// AddTranscoded counts batches that the transcoder has made.
+func (m *Metrics) AddTranscoded(d Direction, n int) {
+	m.transcoded.WithLabelValues(string(d)).Add(float64(n))
+}
+
+// SetTranscoderFailed shows that it has been switched off for a fault.
+func (m *Metrics) SetTranscoderFailed() { m.transcoderFailed.Set(1) }
+
 // AddMerged counts clients' batches that the broker got as others.
 func (m *Metrics) AddMerged(clientBatches, brokerBatches, records int) {
 	m.mergeBatches.WithLabelValues(string(Client)).Add(float64(clientBatches))
