@@ -167,7 +167,7 @@ func (w *worker) attempt(c conversion, pl plan, to encoding, policy *Policy, mos
 	} else if to.codec == codec.Gzip && w.dir == fetch {
 		c.level = unaskedGzipLevel
 	}
-	c.transcodes = c.mayTranscode(policy)
+	c.transcodes = w.mayTranscode(&c, policy)
 	if err := w.convertCached(&c); err != nil || !c.optional || c.same {
 		return c, err
 	}

@@ -42,10 +42,10 @@ type cache struct {
 
 // cacheKey is all that a conversion's output depends on, unless it is cut.
 type cacheKey struct {
-	source               [sha256.Size]byte
-	to                   encoding
-	level                int
-	optional, mustShrink bool
+	source                           [sha256.Size]byte
+	to                               encoding
+	level                            int
+	optional, mustShrink, transcodes bool
 }
 
 // cacheEntry never changes once done is closed.
@@ -68,7 +68,7 @@ func (w *worker) convertCached(c *conversion) error {
 	if w.rewriter.cache == nil || w.dir != fetch || c.to.codec == codec.None || c.merged || !w.rewriter.cache.wants(c.in.first) {
 		return w.convert(c)
 	}
-	key := cacheKey{sha256.Sum256(c.in.bytes), c.to, c.level, c.optional, c.mustShrink}
+	key := cacheKey{sha256.Sum256(c.in.bytes), c.to, c.level, c.optional, c.mustShrink, c.transcodes}
 	entry, ours := w.rewriter.cache.claim(key)
 	if !ours && entry.await() && entry.serves(c) {
 		w.tally.CacheHits++

@@ -1,9 +1,10 @@
 package rewrite
 
 import (
-	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"hash/maphash"
 	"math"
 	"math/bits"
@@ -40,8 +41,9 @@ type transcoding struct {
 }
 
 type inputKind struct {
-	batches atomic.Uint32
-	pays    atomic.Bool
+	// untilTrial counts batches down. A trial stays due until one has come to an end.
+	untilTrial atomic.Int32
+	pays       atomic.Bool
 }
 
 // kindOf tells input apart by its writer, its size and its ratio. Kinds that collide share a verdict.
@@ -59,8 +61,8 @@ func (transcoderCost) ContextBytes() int        { return int(unsafe.Sizeof(trans
 func (transcoderCost) Time(n int) time.Duration { return time.Duration(n) * 5 / 2 }
 
 // mayTranscode reports whether a policy lets the conversion be done that way.
-func (c *conversion) mayTranscode(p *Policy) bool {
-	return encodingOf(c.in.first) == encoding{V2, codec.Gzip} && c.to == encoding{V2, codec.Zstd} && !p.NoTranscode &&
+func (w *worker) mayTranscode(c *conversion, p *Policy) bool {
+	return encodingOf(c.in.first) == encoding{V2, codec.Gzip} && c.to == encoding{V2, codec.Zstd} && !p.NoTranscode && !w.rewriter.transcoding.failed.Load() &&
 		(p.AnyLevel || codec.Zstd.CompressCost(c.level) == codec.Zstd.CompressCost(1))
 }
 
@@ -69,14 +71,14 @@ func (w *worker) transcode(c *conversion) error {
 	t, gzip := w.rewriter.transcoding, c.in.first[record.HeaderLen:]
 	size := transcode.ContentLen(gzip)
 	// What gzip has not halved is mostly literals, which the libraries pass faster.
-	if t.failed.Load() || size < max(leastToTranscode, 2*len(gzip)) || size > min(codec.Gzip.SizeHint(gzip), w.rewriter.limits.MaxDecompressedBytes) {
+	if size < max(leastToTranscode, 2*len(gzip)) || size > min(codec.Gzip.SizeHint(gzip), w.rewriter.limits.MaxDecompressedBytes) {
 		return w.recode(c)
 	}
 	kind := t.kindOf(gzip, size, c.level)
-	if kind.batches.Add(1)%trialEvery == 1 {
+	if kind.untilTrial.Load() <= 0 {
 		return w.tryBothWays(c, kind, size)
 	}
-	if !kind.pays.Load() {
+	if kind.untilTrial.Add(-1); !kind.pays.Load() {
 		return w.recode(c)
 	}
 	if err := c.in.first.Verify(); err != nil {
@@ -94,7 +96,7 @@ func (w *worker) transcode(c *conversion) error {
 			return err
 		}
 	}
-	if len(w.built)-record.HeaderLen >= size {
+	if len(w.built) > len(c.in.first)+len(gzip)/4 { // unlike its kind
 		return w.pack(c, c.in.first[:record.HeaderLen], res.Content)
 	}
 	record.Seal(w.built, codec.Zstd)
@@ -110,35 +112,33 @@ func (w *worker) tryBothWays(c *conversion, kind *inputKind, size int) error {
 		return err
 	}
 	defer spend(w.mem, &w.raw)
-	defer spend(w.mem, &w.merged)
 	res, err := w.runTranscoder(&w.staged, c.in.first, size, false)
+	pays := err == nil && len(w.staged) <= len(c.out)+len(c.out)/tolerance
+	if err == nil {
+		err = w.checkFrame(res.Frame[record.HeaderLen:], c.in.first, size)
+	}
 	if isHalt(err) {
 		return err
 	}
-	if kind.pays.Store(false); err != nil {
-		return nil //nolint:nilerr // it has declined, and the libraries have not
-	}
-	if err := reuse(w.mem, &w.merged, size); err != nil {
-		return err
-	}
-	// Its content has passed gzip's checksum, so that is what the frame must hold.
+	kind.pays.Store(pays)
+	kind.untilTrial.Store(trialEvery - 1)
+	return nil
+}
+
+// checkFrame decodes a frame with the library, and holds its content to the checksum that
+// ends the gzip. That needs no further buffer, since the inflated bytes can make way.
+func (w *worker) checkFrame(frame, gzip []byte, size int) error {
 	cpu, err := w.timed(codec.Zstd.DecompressCost(), new(cpuclock.Sampler), size, func(s *slot) error {
-		decoded, err := s.context.DecompressAsKafka(codec.Zstd, w.merged, res.Frame[record.HeaderLen:], size, 2)
-		if err == nil && !bytes.Equal(decoded, res.Content) {
+		content, err := s.context.DecompressAsKafka(codec.Zstd, w.raw, frame, size, 2)
+		if err == nil && (len(content) != size || crc32.ChecksumIEEE(content) != binary.LittleEndian.Uint32(gzip[len(gzip)-8:])) {
 			err = errors.New("it has other content")
 		}
 		return err
 	})
-	w.tally.Work = addWork(w.tally.Work, transcoded(Compress, cpu))
-	switch {
-	case isHalt(err):
-		return err
-	case err != nil:
+	if w.tally.Work = addWork(w.tally.Work, transcoded(Compress, cpu)); err != nil && !isHalt(err) {
 		w.failTranscoder(fmt.Errorf("decoding the frame for %d bytes: %w", size, err))
-	default:
-		kind.pays.Store(len(w.staged) <= len(c.out)+len(c.out)/tolerance)
 	}
-	return nil
+	return err
 }
 
 // runTranscoder makes *batch of b's head and a frame, which is still to be sealed, and

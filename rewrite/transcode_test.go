@@ -117,7 +117,7 @@ func TestTranscodingRefusesWhatTheLibrariesDo(t *testing.T) {
 	} {
 		r := New(Limits{MaxDecompressedBytes: len(header.Records) + 1})
 		for i := range r.transcoding.kinds { // past their trials
-			r.transcoding.kinds[i].batches.Store(1)
+			r.transcoding.kinds[i].untilTrial.Store(1)
 			r.transcoding.kinds[i].pays.Store(true)
 		}
 		if res, sum := repeat(t, r.Produce, batch, toZstd1, 1); res.Changed || sum.Skipped(reason) != 1 {
@@ -129,9 +129,12 @@ func TestTranscodingRefusesWhatTheLibrariesDo(t *testing.T) {
 func TestAFaultSwitchesTheTranscoderOff(t *testing.T) {
 	records := prose(100)
 	for name, spoil := range map[string]func(*transcode.Result){
-		"frame":   func(res *transcode.Result) { res.Frame[len(res.Frame)-20]++ },
-		"content": func(res *transcode.Result) { res.Content[100]++ },
-		"panic":   func(*transcode.Result) { panic("a bug") },
+		"frame": func(res *transcode.Result) { res.Frame[len(res.Frame)-20]++ },
+		"content": func(res *transcode.Result) {
+			res.Content[100]++
+			res.Frame, _ = codec.Zstd.Compress(res.Frame[:record.HeaderLen], res.Content, codec.Options{})
+		},
+		"panic": func(*transcode.Result) { panic("a bug") },
 	} {
 		r, calls := New(Limits{}), 0
 		r.transcoding.run = func(tr *transcode.Transcoder, dst, content, src []byte) (transcode.Result, error) {
@@ -145,5 +148,16 @@ func TestAFaultSwitchesTheTranscoderOff(t *testing.T) {
 		if _, later := repeat(t, r.Produce, gzipped(6, records, nil), toZstd1, trialEvery); first.TranscoderFault == nil || later.TranscoderFault != nil || calls != 1 {
 			t.Errorf("%s: %v, then %v, in %d calls", name, first.TranscoderFault, later.TranscoderFault, calls)
 		}
+	}
+}
+
+func TestATrialIsNotLostAndTheCacheKeepsNoFrameOnceItIsOff(t *testing.T) {
+	r, batch, off := New(Limits{CacheBytes: 1 << 20}), gzipped(6, prose(100), nil), toZstd1
+	off.NoTranscode = true
+	repeat(t, r.Produce, batchtest.Damaged(batch), toZstd1, 1)
+	repeat(t, r.Produce, batch, toZstd1, 1)
+	transcoded, first := repeat(t, r.Fetch, batch, toZstd1, 1)
+	if res, _ := repeat(t, r.Fetch, batch, off, 1); first.Transcoded != 1 || bytes.Equal(res.Records(), transcoded.Records()) {
+		t.Errorf("%d were transcoded, or that frame was served again", first.Transcoded)
 	}
 }

@@ -30,7 +30,7 @@ func (e *blockEncoder) append(dst []byte, b *block, content []byte, last bool) [
 	recent, header := e.recent, 0
 	w := bitWriter{out: &e.out}
 	e.huffman.writeLiterals(&w, b.literals[:b.numLiterals])
-	if e.writeSequences(&w, b); w.pos < len(content) {
+	if e.writeSequences(&w, b) && w.pos < len(content) {
 		content, header = e.out[:w.pos], compressed
 	} else {
 		e.recent = recent // a reader sees no sequences in a stored block
@@ -41,7 +41,8 @@ func (e *blockEncoder) append(dst []byte, b *block, content []byte, last bool) [
 	return append(append(dst, byte(header), byte(header>>8), byte(header>>16)), content...)
 }
 
-func (e *blockEncoder) writeSequences(w *bitWriter, b *block) {
+// writeSequences reports whether every reader takes the result.
+func (e *blockEncoder) writeSequences(w *bitWriter, b *block) bool {
 	coded := e.code(b)
 	if n := len(coded); n < 0x80 {
 		w.bytes(byte(n))
@@ -49,15 +50,18 @@ func (e *blockEncoder) writeSequences(w *bitWriter, b *block) {
 		w.bytes(0x80|byte(n>>8), byte(n))
 	}
 	if len(coded) == 0 {
-		return
+		return true
 	}
 	const maxLengthsLog, maxDistancesLog = 9, 8
 	modesAt := w.pos
 	w.bytes(0)
 	w.out[modesAt] = e.literalLengths.writeFor(w, len(coded), maxLengthsLog) << 6
 	w.out[modesAt] |= e.distances.writeFor(w, len(coded), maxDistancesLog) << 4
+	lastTableAt := w.pos
 	w.out[modesAt] |= e.matchLengths.writeFor(w, len(coded), maxLengthsLog) << 2
 	e.writeCoded(w, coded)
+	// Go's usual reader wants four bytes from the start of a table's description. Only the last can have fewer.
+	return e.matchLengths.log == 0 || w.pos-lastTableAt >= 4
 }
 
 // code gives each sequence its symbols, and counts them.

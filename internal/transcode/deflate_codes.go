@@ -125,14 +125,11 @@ func (c *deflateCodes) read(r *bitReader) bool {
 }
 
 func (c *deflateCodes) buildLengths(lengths []uint8) bool {
-	return c.long[0].build(c.table[:tableSize], lengths, lengthMeanings[:])
+	return c.long[0].build(c.table[:tableSize], lengths, lengthMeanings[:]) || c.long[0].hasOneBitAtMost()
 }
 
-// buildDistances also takes the incomplete codes of a block with one distance, or none.
 func (c *deflateCodes) buildDistances(lengths []uint8) bool {
-	type counts = [maxCodeBits + 1]uint16
-	p := &c.long[1]
-	return p.build(c.table[tableSize:], lengths, distanceMeanings[:]) || p.count == counts{} || p.count == counts{1: 1}
+	return c.long[1].build(c.table[tableSize:], lengths, distanceMeanings[:]) || c.long[1].hasOneBitAtMost()
 }
 
 // prefixCode is a canonical Huffman code.
@@ -176,6 +173,11 @@ func (p *prefixCode) build(table []entry, lengths []uint8, meanings []entry) boo
 		sorted = sorted[p.count[n]:]
 	}
 	return unused == 0
+}
+
+// hasOneBitAtMost is true of the only incomplete codes that zlib takes: of one symbol, or none.
+func (p *prefixCode) hasOneBitAtMost() bool {
+	return p.count == [len(p.count)]uint16{} || p.count == [len(p.count)]uint16{1: 1}
 }
 
 // decode goes a bit at a time.

@@ -171,8 +171,8 @@ func (b *block) inflate(out []byte, size int) ([]byte, bool) {
 				*(*step)(to[len(step{}):]) = step(match[len(step{}):])
 			}
 		default:
-			for ; w < end; w++ {
-				out[w] = out[w-distance]
+			for from := w - distance; w < end; { // each copy doubles what there is to copy
+				w += copy(out[w:end], out[from:w])
 			}
 		}
 		w = end

@@ -45,7 +45,7 @@ func MaxFrameLen(n int) int {
 	return framing + n + blockHeader*(1+n/(3*maxSequences))
 }
 
-// A Transcoder is scratch space of about 450 KiB, for one goroutine at a time. Its zero value is ready.
+// A Transcoder is scratch space of about half a MiB, for one goroutine at a time. Its zero value is ready.
 type Transcoder struct {
 	parser  parser
 	encoder blockEncoder
