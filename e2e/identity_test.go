@@ -72,10 +72,10 @@ func TestEachClientCertificateKeepsItsOwnRights(t *testing.T) {
 	t.Parallel()
 	forEach(t, tlsClients, func(t *testing.T, c client.Client) {
 		cluster := oneBroker(t)
-		proxy, p := startMapping(t, cluster, transcoding), partitionOf(t, cluster, "alice")
-		wantTranscoded(t, c, proxy.Proxy, p, client.Config{TLS: proxy.as(t, "alice")})
+		proxy, p := startMapping(t, cluster, recompressBothWays), partitionOf(t, cluster, "alice")
+		wantRecompressed(t, c, proxy.Proxy, p, client.Config{TLS: proxy.as(t, "alice")})
 		wantWriteDenied(t, c, cluster, "bob", p, client.Config{Bootstrap: proxy.Addr, TLS: proxy.as(t, "bob")})
-		wantTranscoded(t, c, proxy.Proxy, partitionOf(t, cluster, "bob"), client.Config{TLS: proxy.as(t, "bob")})
+		wantRecompressed(t, c, proxy.Proxy, partitionOf(t, cluster, "bob"), client.Config{TLS: proxy.as(t, "bob")})
 	})
 }
 
@@ -91,14 +91,14 @@ func TestOtherClientCertificatesAreRefusedInTheHandshake(t *testing.T) {
 		"none":                   {func(mappingProxy) *pki.Cert { return nil }, "certificate"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			proxy := startMapping(t, cluster, transcoding)
+			proxy := startMapping(t, cluster, recompressBothWays)
 			wantErrorAbout(t, "connect", kafka.ProbeTLS(proxy.Addr, proxy.ca.Client(test.issue(proxy))), "remote error: tls")
 			proxy.AwaitLog(t, test.logged)
 			wantEqual(t, "requests", proxy.Metric(t, "kproxy_requests_total"), 0)
 		})
 	}
 	t.Run("as Java reports it", func(t *testing.T) {
-		proxy, p := startMapping(t, cluster, transcoding), partitionOf(t, cluster, "carol")
+		proxy, p := startMapping(t, cluster, recompressBothWays), partitionOf(t, cluster, "carol")
 		err := client.Java.TryProduce(t, client.Config{Bootstrap: proxy.Addr, Topic: p.Topic, TLS: proxy.as(t, "carol")}, batch.Sample(1))
 		wantErrorAbout(t, "produce", err, "SslAuthenticationException")
 	})
@@ -154,8 +154,8 @@ func TestOneUpstreamCertificateGivesEveryClientItsRights(t *testing.T) {
 	forEach(t, tlsClients, func(t *testing.T, c client.Client) {
 		cluster := oneBroker(t)
 		yaml := upstream("shared_identity: true", upstreamTLS(cluster.CA, keyPair(cluster.CA.Issue(t, "shared"))))
-		proxy := kproxy.Start(t, cluster.Broker(1).At(kafka.MutualTLS), transcoding+yaml)
-		wantTranscoded(t, c, proxy, partitionOf(t, cluster, "shared"), client.Config{})
+		proxy := kproxy.Start(t, cluster.Broker(1).At(kafka.MutualTLS), recompressBothWays+yaml)
+		wantRecompressed(t, c, proxy, partitionOf(t, cluster, "shared"), client.Config{})
 		wantWriteDenied(t, c, cluster, "shared", cluster.NewPartition(t), client.Config{Bootstrap: proxy.Addr})
 	})
 }

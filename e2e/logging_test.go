@@ -37,7 +37,7 @@ func TestAFullLogPipeStopsNeitherTrafficNorShutdown(t *testing.T) {
 	link := netip.AddrPortFrom(loopback.Localhost, loopback.Reserve(t))
 	toBroker := links.Start(t, map[netip.AddrPort]netip.AddrPort{link: cluster.Addr()})
 	_, log := logPipe(t)
-	proxy := kproxy.Program{Path: kproxy.Binary(t), Stderr: log}.Start(t, link, transcoding+"log: {level: debug}")
+	proxy := kproxy.Program{Path: kproxy.Binary(t), Stderr: log}.Start(t, link, recompressBothWays+"log: {level: debug}")
 	wantEqual(t, "lines dropped at the start", proxy.Metric(t, droppedLines), 0)
 
 	// At debug every connection is logged. Lines are dropped once the pipe and the queue are both full.
@@ -60,7 +60,7 @@ func TestAFullLogPipeStopsNeitherTrafficNorShutdown(t *testing.T) {
 	proxy.AwaitAtLeast(t, "kproxy_upstream_errors_total reason=dial", 1)
 	toBroker.Set(t)
 	awaitService(t, proxy)
-	wantTranscoded(t, client.Franz, proxy, cluster.NewPartition(t), client.Config{})
+	wantRecompressed(t, client.Franz, proxy, cluster.NewPartition(t), client.Config{})
 	wantEqual(t, "exit status", proxy.Stop(t, syscall.SIGTERM), 0)
 }
 
@@ -68,11 +68,11 @@ func TestALogReaderThatExitsDoesNotKillKproxy(t *testing.T) {
 	t.Parallel()
 	cluster := oneBroker(t)
 	reader, log := logPipe(t)
-	proxy := kproxy.Program{Path: kproxy.Binary(t), Stderr: log}.Start(t, cluster.Addr(), transcoding)
+	proxy := kproxy.Program{Path: kproxy.Binary(t), Stderr: log}.Start(t, cluster.Addr(), recompressBothWays)
 	reader.Close()
 	proxy.Signal(syscall.SIGHUP) // A reload is logged.
 	proxy.AwaitAtLeast(t, droppedLines, 1)
-	wantTranscoded(t, client.Franz, proxy, cluster.NewPartition(t), client.Config{})
+	wantRecompressed(t, client.Franz, proxy, cluster.NewPartition(t), client.Config{})
 	wantEqual(t, "exit status", proxy.Stop(t, syscall.SIGTERM), 0)
 }
 

@@ -38,8 +38,8 @@ func TestSessionsAreRenewedWithNoDisconnect(t *testing.T) {
 	t.Parallel()
 	cluster := oneBroker(t)
 	brief := cluster.Broker(1).At(kafka.BriefSASL)
-	passing := kproxy.Start(t, brief, transcoding)
-	owning := kproxy.Start(t, brief, transcoding+upstream(upstreamSASL(kafka.Scram256, passwordFile(t, kafka.Password))))
+	passing := kproxy.Start(t, brief, recompressBothWays)
+	owning := kproxy.Start(t, brief, recompressBothWays+upstream(upstreamSASL(kafka.Scram256, passwordFile(t, kafka.Password))))
 
 	// A consumer renews only while it is polled, so it cannot wait for other tests' turns.
 	java := client.Java.Disposable(t)

@@ -49,7 +49,7 @@ func TestRestartedInstancesServeCachedAddressesOfAClusterThatTheyCannotAsk(t *te
 		brokers = append(brokers, fmt.Sprintf("%d: %q", b.ID, b.SASLAddr))
 	}
 	// A Java consumer between two polls does not hang up, and would be waited for.
-	yaml := transcoding + "shutdown: {drain: 1s}\n" + upstream("brokers: {"+strings.Join(brokers, ", ")+"}")
+	yaml := recompressBothWays + "shutdown: {drain: 1s}\n" + upstream("brokers: {"+strings.Join(brokers, ", ")+"}")
 	port := loopback.Reserve(t)
 	partitions := cluster.CreateTopic(t, onePerBroker)
 
@@ -84,9 +84,9 @@ func TestRestartedInstancesServeCachedAddressesOfAClusterThatTheyCannotAsk(t *te
 func TestOneWarningAsksForUpstreamBrokers(t *testing.T) {
 	t.Parallel()
 	cluster := oneBroker(t)
-	proxy := kproxy.Start(t, cluster.Broker(1).SASLAddr, transcoding)
+	proxy := kproxy.Start(t, cluster.Broker(1).SASLAddr, recompressBothWays)
 	proxy.AwaitLog(t, "WARN", "upstream.brokers")
-	wantTranscoded(t, client.Java, proxy, cluster.NewPartition(t), client.Config{Login: client.AdminLogin(kafka.Scram256)})
+	wantRecompressed(t, client.Java, proxy, cluster.NewPartition(t), client.Config{Login: client.AdminLogin(kafka.Scram256)})
 	wantEqual(t, "warnings", strings.Count(proxy.Log(), "WARN"), 1)
 }
 
@@ -98,10 +98,10 @@ func TestNodesKeepTheirPortsWhenBrokersAreAddedAndMoved(t *testing.T) {
 	}})
 	// That node's port lies outside the reserved ones, so these hosts are this test's alone.
 	port := loopback.Reserve(t)
-	proxy := kproxy.StartAt(t, netip.AddrPortFrom(loopback.Host(t, 8), port), cluster.Addr(), transcoding)
+	proxy := kproxy.StartAt(t, netip.AddrPortFrom(loopback.Host(t, 8), port), cluster.Addr(), recompressBothWays)
 	p := cluster.NewPartition(t)
 	load := startSteadyLoad(t, client.Franz, p, client.Config{Bootstrap: proxy.Addr, Idempotent: true})
-	restartElsewhere(t, proxy, syscall.SIGKILL, transcoding)
+	restartElsewhere(t, proxy, syscall.SIGKILL, recompressBothWays)
 	load.awaitProgress(t)
 
 	cluster.AddBrokerAs(t, added)
@@ -112,7 +112,7 @@ func TestNodesKeepTheirPortsWhenBrokersAreAddedAndMoved(t *testing.T) {
 	p.MoveLeader(t, added)
 	load.finish(t)
 
-	second := kproxy.StartAt(t, netip.AddrPortFrom(loopback.Host(t, 9), port), cluster.Addr(), transcoding)
+	second := kproxy.StartAt(t, netip.AddrPortFrom(loopback.Host(t, 9), port), cluster.Addr(), recompressBothWays)
 	wantMapping(t, kafka.Dial(t, proxy.Broker(1)), proxy, 1, added)
 	wantMapping(t, kafka.Dial(t, second.Addr), second, 1, added)
 	for _, instance := range []*kproxy.Proxy{proxy, second} {

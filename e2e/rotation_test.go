@@ -44,7 +44,7 @@ func TestCertificatesAreRotatedUnderLoad(t *testing.T) {
 	brokers := pki.NewCA(t) // Only its file is used.
 	replaceFile(t, brokers.File, contentOf(t, cluster.CA.File))
 	proxy := kproxy.Start(t, cluster.Broker(1).At(kafka.MutualTLS),
-		transcoding+listenTLS(own, clients.File)+upstream("shared_identity: true", upstreamTLS(brokers, keyPair(identity))))
+		recompressBothWays+listenTLS(own, clients.File)+upstream("shared_identity: true", upstreamTLS(brokers, keyPair(identity))))
 
 	user := clients.Issue(t, "user")
 	load := startSteadyLoad(t, client.Java, cluster.NewPartition(t), client.Config{Bootstrap: proxy.Addr, TLS: client.Trusting(ca, user)})

@@ -86,12 +86,12 @@ func TestLoginsPassThroughAndRewritingGoesOn(t *testing.T) {
 			t.Parallel()
 			cluster := oneBroker(t)
 			ca, own := frontCA(t)
-			yaml := transcoding + debugLog + listenTLS(own, "") + upstream(upstreamTLS(cluster.CA))
+			yaml := recompressBothWays + debugLog + listenTLS(own, "") + upstream(upstreamTLS(cluster.CA))
 			proxy := kproxy.Start(t, cluster.Broker(1).At(kafka.SASLOverTLS), yaml)
 			for _, mechanism := range test.mechanisms {
 				t.Run(string(mechanism), func(t *testing.T) {
 					config := client.Config{TLS: client.Trusting(ca, nil), Login: client.AdminLogin(mechanism)}
-					wantTranscoded(t, test.Client, proxy, cluster.NewPartition(t), config)
+					wantRecompressed(t, test.Client, proxy, cluster.NewPartition(t), config)
 				})
 			}
 			proxy.AwaitAtLeast(t, fmt.Sprint("kproxy_requests_total api=SASLHandshake version=", test.handshake), 2*len(test.mechanisms))
@@ -103,7 +103,7 @@ func TestLoginsPassThroughAndRewritingGoesOn(t *testing.T) {
 func TestParsingResumesAfterTheLastTokenAndNoTokenIsShown(t *testing.T) {
 	t.Parallel()
 	cluster := oneBroker(t)
-	proxy, p := kproxy.Start(t, cluster.Broker(1).SASLAddr, transcoding+debugLog), cluster.NewPartition(t)
+	proxy, p := kproxy.Start(t, cluster.Broker(1).SASLAddr, recompressBothWays+debugLog), cluster.NewPartition(t)
 	var secrets [][]byte
 	for handshake, refusal := range []error{io.EOF, kerr.SaslAuthenticationFailed} { // After v0, a broker can only hang up.
 		for _, mechanism := range passwordMechanisms {
@@ -134,9 +134,9 @@ func TestClientsLearnPromptlyOfAWrongPassword(t *testing.T) {
 	}
 	forEach(t, []client.Client{client.Java, client.Librdkafka261, client.Sarama138As010}, func(t *testing.T, c client.Client) {
 		cluster := oneBroker(t)
-		proxy, p := kproxy.Start(t, cluster.Broker(1).SASLAddr, transcoding), cluster.NewPartition(t)
+		proxy, p := kproxy.Start(t, cluster.Broker(1).SASLAddr, recompressBothWays), cluster.NewPartition(t)
 		// This also starts the driver, whose time must not count.
-		wantTranscoded(t, c, proxy, p, client.Config{Login: client.AdminLogin(kafka.Plain)})
+		wantRecompressed(t, c, proxy, p, client.Config{Login: client.AdminLogin(kafka.Plain)})
 		for _, mechanism := range []kafka.Mechanism{kafka.Plain, kafka.Scram512} {
 			login, start := &client.Login{Mechanism: mechanism, User: kafka.Admin, Password: "wrong"}, time.Now()
 			err := c.TryProduce(t, client.Config{Bootstrap: proxy.Addr, Topic: p.Topic, Login: login}, sampleFor(c, 1))
@@ -150,8 +150,8 @@ func TestClientsLearnPromptlyOfAWrongPassword(t *testing.T) {
 func TestOldLibrdkafkaGetsTheBrokersRefusalOfItsSCRAM(t *testing.T) {
 	t.Parallel()
 	cluster := oneBroker(t)
-	proxy, p := kproxy.Start(t, cluster.Broker(1).SASLAddr, transcoding), cluster.NewPartition(t)
-	wantTranscoded(t, client.Librdkafka, proxy, p, client.Config{Login: client.AdminLogin(kafka.Plain)})
+	proxy, p := kproxy.Start(t, cluster.Broker(1).SASLAddr, recompressBothWays), cluster.NewPartition(t)
+	wantRecompressed(t, client.Librdkafka, proxy, p, client.Config{Login: client.AdminLogin(kafka.Plain)})
 
 	defer wantPrompt(t, time.Now())
 	err := client.Librdkafka.TryProduce(t, client.Config{Bootstrap: proxy.Addr, Topic: p.Topic, Login: client.AdminLogin(kafka.Scram256)}, batch.Sample(1))

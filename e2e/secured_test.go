@@ -21,8 +21,8 @@ import (
 
 // What the tests of TLS and SASL share.
 
-// transcoding is recompressing with a codec that old consumers can read.
-const transcoding = "rules: [{produce: {codec: zstd}, fetch: {codec: snappy}}]\n"
+// recompressBothWays is recompressing with a codec that old consumers can read.
+const recompressBothWays = "rules: [{produce: {codec: zstd}, fetch: {codec: snappy}}]\n"
 
 // tlsClients are two current clients, and one that bare Kafka 4 refuses.
 var tlsClients = []client.Client{client.Java, client.Librdkafka, client.KafkaPythonAs010}
@@ -74,8 +74,8 @@ func sampleFor(c client.Client, n int) []batch.Record {
 	}
 }
 
-// wantTranscoded has a client write and read an empty partition through a kproxy that is transcoding.
-func wantTranscoded(t *testing.T, c client.Client, proxy *kproxy.Proxy, p *kafka.Partition, config client.Config) {
+// wantRecompressed has a client write and read an empty partition through a kproxy that is recompressBothWays.
+func wantRecompressed(t *testing.T, c client.Client, proxy *kproxy.Proxy, p *kafka.Partition, config client.Config) {
 	t.Helper()
 	const rewritten = "kproxy_batches_total direction=fetch peer=client codec=snappy"
 	config.Bootstrap, config.Topic, config.Partition, config.Codec = proxy.Addr, p.Topic, p.Index, batch.Gzip
@@ -86,7 +86,7 @@ func wantTranscoded(t *testing.T, c client.Client, proxy *kproxy.Proxy, p *kafka
 	proxy.AwaitAtLeast(t, rewritten, int(before)+1)
 }
 
-// wantRawTranscoded is wantTranscoded on one connection, for a partition that may hold records already.
+// wantRawTranscoded is wantRecompressed on one connection, for a partition that may hold records already.
 func wantRawTranscoded(t *testing.T, conn *kafka.Conn, p *kafka.Partition) {
 	t.Helper()
 	records := batch.Sample(5)

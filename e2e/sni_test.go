@@ -31,7 +31,7 @@ func TestServerNamesLeadToTheirNodesThroughOnePort(t *testing.T) {
 	own := ca.Issue(t, "kproxy", client.Domain, "*."+client.Domain)
 	name := func(node int32) string { return fmt.Sprintf("b%d.%s", node, client.Domain) }
 	start := func(t *testing.T) *kproxy.Proxy {
-		proxy := kproxy.Start(t, cluster.Addr(), transcoding+listenTLS(own, "")+`routing: {mode: sni, host_template: "b{id}.`+client.Domain+`"}`)
+		proxy := kproxy.Start(t, cluster.Addr(), recompressBothWays+listenTLS(own, "")+`routing: {mode: sni, host_template: "b{id}.`+client.Domain+`"}`)
 		for _, b := range cluster.Brokers { // It is ready before it has listed them.
 			config := ca.Client(nil)
 			config.ServerName = name(b.ID)
@@ -64,7 +64,7 @@ func TestServerNamesLeadToTheirNodesThroughOnePort(t *testing.T) {
 	forEach(t, []client.Client{client.Java, client.Franz}, func(t *testing.T, c client.Client) {
 		proxy := start(t)
 		for _, p := range cluster.CreateTopic(t, onePerBroker) {
-			wantTranscoded(t, c, proxy, p, client.Config{Host: client.Domain, TLS: client.Trusting(ca, nil)})
+			wantRecompressed(t, c, proxy, p, client.Config{Host: client.Domain, TLS: client.Trusting(ca, nil)})
 		}
 	})
 }

@@ -22,7 +22,7 @@ import (
 func startWithTLS(t *testing.T, cluster *kafka.Cluster) (*kproxy.Proxy, pki.CA) {
 	t.Helper()
 	ca, own := frontCA(t)
-	return kproxy.Start(t, cluster.Broker(1).At(kafka.TLS), transcoding+listenTLS(own, "")+upstream(upstreamTLS(cluster.CA))), ca
+	return kproxy.Start(t, cluster.Broker(1).At(kafka.TLS), recompressBothWays+listenTLS(own, "")+upstream(upstreamTLS(cluster.CA))), ca
 }
 
 func TestRecordsAreRewrittenInsideTLS(t *testing.T) {
@@ -31,16 +31,16 @@ func TestRecordsAreRewrittenInsideTLS(t *testing.T) {
 		cluster := oneBroker(t)
 		t.Run("on both sides", func(t *testing.T) {
 			proxy, ca := startWithTLS(t, cluster)
-			wantTranscoded(t, c, proxy, cluster.NewPartition(t), client.Config{TLS: client.Trusting(ca, nil)})
+			wantRecompressed(t, c, proxy, cluster.NewPartition(t), client.Config{TLS: client.Trusting(ca, nil)})
 		})
 		t.Run("towards the client", func(t *testing.T) {
 			ca, own := frontCA(t)
-			proxy := kproxy.Start(t, cluster.Addr(), transcoding+listenTLS(own, ""))
-			wantTranscoded(t, c, proxy, cluster.NewPartition(t), client.Config{TLS: client.Trusting(ca, nil)})
+			proxy := kproxy.Start(t, cluster.Addr(), recompressBothWays+listenTLS(own, ""))
+			wantRecompressed(t, c, proxy, cluster.NewPartition(t), client.Config{TLS: client.Trusting(ca, nil)})
 		})
 		t.Run("towards the broker", func(t *testing.T) {
-			proxy := kproxy.Start(t, cluster.Broker(1).At(kafka.TLS), transcoding+upstream(upstreamTLS(cluster.CA)))
-			wantTranscoded(t, c, proxy, cluster.NewPartition(t), client.Config{})
+			proxy := kproxy.Start(t, cluster.Broker(1).At(kafka.TLS), recompressBothWays+upstream(upstreamTLS(cluster.CA)))
+			wantRecompressed(t, c, proxy, cluster.NewPartition(t), client.Config{})
 		})
 	})
 }
@@ -81,8 +81,8 @@ func TestBrokersCertificateIsVerified(t *testing.T) {
 		proxy.AwaitLog(t, misnamed.String(), "certificate for 127.0.0.1")
 	})
 	t.Run("against server_name", func(t *testing.T) {
-		yaml := transcoding + upstream(upstreamTLS(cluster.CA, "server_name: "+kafka.Misname))
-		wantTranscoded(t, client.Franz, kproxy.Start(t, misnamed, yaml), cluster.NewPartition(t), client.Config{})
+		yaml := recompressBothWays + upstream(upstreamTLS(cluster.CA, "server_name: "+kafka.Misname))
+		wantRecompressed(t, client.Franz, kproxy.Start(t, misnamed, yaml), cluster.NewPartition(t), client.Config{})
 
 		proxy := kproxy.Start(t, proper, yaml)
 		wantNoService(t, proxy)

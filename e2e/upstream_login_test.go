@@ -41,8 +41,8 @@ func TestKproxyLogsInForClientsThatDoNot(t *testing.T) {
 		for _, mechanism := range passwordMechanisms {
 			t.Run(string(mechanism), func(t *testing.T) {
 				yaml := upstream(upstreamTLS(cluster.CA), upstreamSASL(mechanism, passwordFile(t, kafka.Password)))
-				proxy := kproxy.Start(t, cluster.Broker(1).At(kafka.SASLOverTLS), transcoding+debugLog+yaml)
-				wantTranscoded(t, c, proxy, cluster.NewPartition(t), client.Config{})
+				proxy := kproxy.Start(t, cluster.Broker(1).At(kafka.SASLOverTLS), recompressBothWays+debugLog+yaml)
+				wantRecompressed(t, c, proxy, cluster.NewPartition(t), client.Config{})
 				wantNoSecrets(t, proxy)
 			})
 		}
@@ -68,7 +68,7 @@ func TestWrongPasswordFileIsLoggedAndHealsWithNoRestart(t *testing.T) {
 		t.Run(string(mechanism), func(t *testing.T) {
 			const wrong = "a mistyped password"
 			cluster, file := oneBroker(t), passwordFile(t, wrong)
-			proxy := kproxy.Start(t, cluster.Broker(1).SASLAddr, transcoding+debugLog+upstream(upstreamSASL(mechanism, file)))
+			proxy := kproxy.Start(t, cluster.Broker(1).SASLAddr, recompressBothWays+debugLog+upstream(upstreamSASL(mechanism, file)))
 			wantNoService(t, proxy)
 			proxy.AwaitLog(t, "SASL_AUTHENTICATION_FAILED", "upstream.sasl", "password_file")
 
@@ -79,7 +79,7 @@ func TestWrongPasswordFileIsLoggedAndHealsWithNoRestart(t *testing.T) {
 				_, err := kafka.Try[*kmsg.MetadataResponse](conn, kafka.MetadataRequest(9))
 				return err
 			})
-			wantTranscoded(t, client.Franz, proxy, cluster.NewPartition(t), client.Config{})
+			wantRecompressed(t, client.Franz, proxy, cluster.NewPartition(t), client.Config{})
 			wantNoSecrets(t, proxy, []byte(wrong))
 		})
 	}
