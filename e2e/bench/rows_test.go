@@ -27,12 +27,15 @@ var (
 	sizes      = []choice[int]{{"1rec", oneRecord}, {"16k", 16 * kib}, {"256k", 256 * kib}}
 )
 
+// relayTarget is the most that relaying 16 KiB batches should cost, over HAProxy.
+const relayTarget = 1.1
+
 func rows(sets []corpus.Set) []row {
 	all := targetRows()
 	for _, set := range sets[1:] {
 		all = append(all, row{"data/gzip-zstd/" + set.Name, func(r *run) {
 			r.data = set
-			r.gzipToZstd(noTarget)
+			r.gzipToZstd(0.8)
 		}})
 	}
 	return slices.Concat(all, mergeRows(sets), brief(scaleRows()), brief(matrixRows()))
@@ -53,15 +56,15 @@ func targetRows() []row {
 	fetching, lone := usual, usual
 	fetching.fetch, lone.size = true, oneRecord
 	all := []row{
-		{"target/relay/produce", func(r *run) { r.relay(usual, 1.25) }},
-		{"target/relay/fetch", func(r *run) { r.relay(fetching, 1.25) }},
+		{"target/relay/produce", func(r *run) { r.relay(usual, relayTarget) }},
+		{"target/relay/fetch", func(r *run) { r.relay(fetching, relayTarget) }},
 		{"target/delay", func(r *run) { r.delay(lone, 2) }},
 		{"target/gzip-zstd", func(r *run) { r.gzipToZstd(0.8) }},
 	}
-	for _, codec := range []batch.Codec{batch.None, batch.LZ4, batch.Gzip} {
-		all = append(all, row{"target/v1/" + codec.String(), func(r *run) { r.toV1(codec, 0.6, 1.15) }})
+	toV1 := func(codec batch.Codec, target float64) row {
+		return row{"target/v1/" + codec.String(), func(r *run) { r.toV1(codec, target, 1.15) }}
 	}
-	return append(all,
+	return append(all, toV1(batch.None, 0.7), toV1(batch.LZ4, 0.5), toV1(batch.Gzip, 0.5),
 		row{"target/groups", func(r *run) { r.eightGroups(2.5) }},
 		row{"target/rss/idle", func(r *run) { r.idleRSS(0, r.turn, 25) }},
 		row{"target/rss/5000", func(r *run) { r.idleRSS(5000, 3*r.turn, 150) }},
@@ -105,7 +108,11 @@ func matrixRows() (all []row) {
 					l := l
 					l.fetch, l.conns = direction.value, conns
 					name := fmt.Sprintf("matrix/%s/%s/c%d/%s", direction.name, size.name, conns, transport.name)
-					all = append(all, row{name, func(r *run) { r.relay(l, noTarget) }})
+					target := float64(noTarget)
+					if !l.secure && l.size == usual.size {
+						target = relayTarget
+					}
+					all = append(all, row{name, func(r *run) { r.relay(l, target) }})
 				}
 			}
 			all = append(all, row{fmt.Sprintf("matrix/delay/%s/%s", size.name, transport.name), func(r *run) { r.delay(l, noTarget) }})
