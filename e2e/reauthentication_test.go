@@ -49,7 +49,7 @@ func TestSessionsAreRenewedWithNoDisconnect(t *testing.T) {
 	}
 	p, quiet := cluster.NewPartition(t), cluster.NewPartition(t)
 	idle, busy, silent := kafka.Dial(t, owning.Addr), kafka.Dial(t, owning.Addr), kafka.Dial(t, owning.Addr)
-	wantRawTranscoded(t, idle, p)
+	wantRawRecompressed(t, idle, p)
 
 	const handshakes = "kproxy_requests_total api=SASLHandshake"
 	logins := passing.Metric(t, handshakes)
@@ -67,7 +67,7 @@ func TestSessionsAreRenewedWithNoDisconnect(t *testing.T) {
 		})
 	}
 
-	wantRawTranscoded(t, idle, p)
+	wantRawRecompressed(t, idle, p)
 	awaitTranscoded(t, quiet, unacknowledged)
 	for _, load := range loads {
 		load.finish(t)

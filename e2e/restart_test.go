@@ -116,6 +116,6 @@ func TestNodesKeepTheirPortsWhenBrokersAreAddedAndMoved(t *testing.T) {
 	wantMapping(t, kafka.Dial(t, proxy.Broker(1)), proxy, 1, added)
 	wantMapping(t, kafka.Dial(t, second.Addr), second, 1, added)
 	for _, instance := range []*kproxy.Proxy{proxy, second} {
-		wantRawTranscoded(t, kafka.Dial(t, instance.Broker(added)), p) // Only the leader takes a write.
+		wantRawRecompressed(t, kafka.Dial(t, instance.Broker(added)), p) // Only the leader takes a write.
 	}
 }

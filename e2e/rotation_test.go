@@ -56,7 +56,7 @@ func TestCertificatesAreRotatedUnderLoad(t *testing.T) {
 		if !t.Run(name, rotate) {
 			t.FailNow()
 		}
-		wantRawTranscoded(t, held, p)
+		wantRawRecompressed(t, held, p)
 		load.awaitProgress(t)
 	}
 	install := func(t *testing.T, at, next *pki.Cert) {

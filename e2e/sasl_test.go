@@ -111,7 +111,7 @@ func TestParsingResumesAfterTheLastTokenAndNoTokenIsShown(t *testing.T) {
 				conn := kafka.Dial(t, proxy.Addr)
 				tokens, err := conn.TryLogin(int16(handshake), mechanism, kafka.Admin, kafka.Password)
 				wantEqual(t, "error", err, nil)
-				wantRawTranscoded(t, conn, p)
+				wantRawRecompressed(t, conn, p)
 
 				defer wantPrompt(t, time.Now())
 				conn = kafka.Dial(t, proxy.Addr)

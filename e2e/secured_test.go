@@ -21,7 +21,7 @@ import (
 
 // What the tests of TLS and SASL share.
 
-// recompressBothWays is recompressing with a codec that old consumers can read.
+// recompressBothWays stores zstd, and serves a codec that old consumers can read.
 const recompressBothWays = "rules: [{produce: {codec: zstd}, fetch: {codec: snappy}}]\n"
 
 // tlsClients are two current clients, and one that bare Kafka 4 refuses.
@@ -74,7 +74,7 @@ func sampleFor(c client.Client, n int) []batch.Record {
 	}
 }
 
-// wantRecompressed has a client write and read an empty partition through a kproxy that is recompressBothWays.
+// wantRecompressed has a client write and read an empty partition through a kproxy with recompressBothWays.
 func wantRecompressed(t *testing.T, c client.Client, proxy *kproxy.Proxy, p *kafka.Partition, config client.Config) {
 	t.Helper()
 	const rewritten = "kproxy_batches_total direction=fetch peer=client codec=snappy"
@@ -86,8 +86,8 @@ func wantRecompressed(t *testing.T, c client.Client, proxy *kproxy.Proxy, p *kaf
 	proxy.AwaitAtLeast(t, rewritten, int(before)+1)
 }
 
-// wantRawTranscoded is wantRecompressed on one connection, for a partition that may hold records already.
-func wantRawTranscoded(t *testing.T, conn *kafka.Conn, p *kafka.Partition) {
+// wantRawRecompressed is wantRecompressed on one connection, for a partition that may hold records already.
+func wantRawRecompressed(t *testing.T, conn *kafka.Conn, p *kafka.Partition) {
 	t.Helper()
 	records := batch.Sample(5)
 	offset := conn.MustProduce(9, p, batch.New(batch.V2, batch.Gzip, records).Encode())

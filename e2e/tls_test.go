@@ -52,7 +52,7 @@ func TestTLSIsAtLeastVersion12(t *testing.T) {
 	config.MinVersion, config.MaxVersion = tls.VersionTLS10, tls.VersionTLS11
 	wantErrorAbout(t, "TLS 1.1", kafka.ProbeTLS(proxy.Addr, config), "protocol version")
 	config.MaxVersion = tls.VersionTLS12
-	wantRawTranscoded(t, kafka.DialTLS(t, proxy.Addr, config), oneBroker(t).NewPartition(t))
+	wantRawRecompressed(t, kafka.DialTLS(t, proxy.Addr, config), oneBroker(t).NewPartition(t))
 }
 
 // wantNoService checks that a new connection gets no reply. It can only have come from a broker.
