@@ -167,6 +167,34 @@ func TestAWriteThatCouldNotBeSentIsToBeRetried(t *testing.T) {
 	acked(t, c, 0, 1)
 }
 
+func TestAMergedWriteIsAnsweredBeforeALaterHangUp(t *testing.T) {
+	r := startMerging(t, merging(rewrite.Target{}, 0))
+	c := r.dial()
+	release := r.hold(c, 9)
+	hungUp := make(chan struct{})
+	r.broker.Handle(kmsg.Produce, func(req *brokertest.Request) {
+		req.Conn.Close()
+		close(hungUp)
+	})
+	c.Send(write(1, padded("large", 20<<10)))
+	<-hungUp
+	release()
+	acked(t, c, 0, 0)
+	c.ExpectClosed()
+}
+
+func TestAClientThatLeavesBehindAnotherRequestFreesItsGroup(t *testing.T) {
+	var r *mergeRig
+	o := merging(rewrite.Target{}, 0)
+	o.Limits.StallTimeout = 100 * time.Millisecond
+	proxy.WithMergeTimes(time.Millisecond, 300*time.Millisecond, func() { r = startMerging(t, o) })
+	c := r.dial()
+	r.hold(c, 9)
+	c.Send(ping())
+	c.Close()
+	r.await(0, "memory_used_bytes")
+}
+
 func TestASlowGroupHoldsUpNoNewWriter(t *testing.T) {
 	var r *mergeRig
 	proxy.WithMergeTimes(time.Nanosecond, time.Minute, func() { r = startMerging(t, merging(rewrite.Target{}, 0)) })

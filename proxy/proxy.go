@@ -147,7 +147,8 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 		Log:    p.log,
 		Dialer: p.dialer,
 		Merger: merge.NewPool(p.cut, merge.Options{
-			Account: p.relays.Requests, MemoryBytes: memory.Merging, MaxBatchBytes: limits.MaxBatchBytes, Metrics: p.metrics, Overdue: mergeOverdue, Idle: mergeIdle,
+			Account: p.relays.Requests, MemoryBytes: memory.Merging, MaxBatchBytes: limits.MaxBatchBytes, Metrics: p.metrics,
+			Overdue: mergeOverdue, Idle: mergeIdle, Patience: max(limits.StallTimeout, brokerPatience),
 		}),
 		Metrics:           p.metrics,
 		MaxFrameBytes:     limits.MaxFrameBytes,

@@ -64,8 +64,10 @@ type Group struct {
 	sinceProbe int
 	mergedAt   time.Time
 	hasMerged  bool
-	recent     recent
-	lastRest   time.Duration
+	// unreachable lasts from a failure to connect until the queue is empty, so that no write overtakes one that has failed.
+	unreachable bool
+	recent      recent
+	lastRest    time.Duration
 	// parts numbers those of refused batches.
 	parts  int
 	limits topicLimits
@@ -170,7 +172,14 @@ func (g *Group) wake() {
 func (g *Group) rest(reason Reason, d time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.restUntil, g.restReason = time.Now().Add(d), reason
+	g.restAtLeast(reason, d)
+}
+
+// restAtLeast needs the mutex.
+func (g *Group) restAtLeast(reason Reason, d time.Duration) {
+	if until := time.Now().Add(d); until.After(g.restUntil) {
+		g.restUntil, g.restReason = until, reason
+	}
 }
 
 func (g *Group) run() {
@@ -205,6 +214,7 @@ func (g *Group) awaitWrites() bool {
 		busy := len(g.queues) > 0
 		g.ended = !busy && (time.Until(idle) <= 0 || g.ctx.Err() != nil)
 		ended := g.ended
+		g.unreachable = g.unreachable && busy
 		if g.mu.Unlock(); busy || ended {
 			return busy
 		}
@@ -272,7 +282,7 @@ func (g *Group) noteReply(parts []*merged) {
 			g.lastRest = 0
 		}
 		g.lastRest = min(max(4*took, 2*g.lastRest), longestRest)
-		g.restUntil, g.restReason = now.Add(g.lastRest), Busy
+		g.restAtLeast(Busy, g.lastRest)
 	}
 	g.sentAt, g.returning, g.returnBy = time.Time{}, 0, now.Add(min(took/2, g.key.Rule.MaxWait))
 	for _, m := range parts {
@@ -305,7 +315,7 @@ func (g *Group) judge(now time.Time) {
 		reason = Synchronous
 	}
 	if reason != "" && now.After(g.restUntil) {
-		g.restUntil, g.restReason = now.Add(min(restFactor*now.Sub(r.since), g.pool.options.Idle/2)), reason
+		g.restAtLeast(reason, min(restFactor*now.Sub(r.since), g.pool.options.Idle/2))
 	}
 	*r = recent{}
 }

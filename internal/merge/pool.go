@@ -90,8 +90,9 @@ type Options struct {
 	MaxBatchBytes int
 	Metrics       *metrics.Metrics
 	// Overdue is when a round trip has become slow, beyond what connecting took.
-	// Idle is when a group ends for want of writes.
-	Overdue, Idle time.Duration
+	// Idle is when a group ends for want of writes. Patience is how long a broker
+	// gets for the writes of clients that may have left.
+	Overdue, Idle, Patience time.Duration
 }
 
 // Pool is the groups of one proxy. It is safe for concurrent use.

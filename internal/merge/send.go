@@ -66,7 +66,6 @@ func (g *Group) take() (parts []*merged) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for to, q := range g.queues {
-		g.dropFrom(q)
 		limit := min(g.limits.of(to), g.pool.options.MaxBatchBytes)
 		var m *merged
 		if q.othersTurn = !q.othersTurn; q.othersTurn {
@@ -94,14 +93,14 @@ func (g *Group) take() (parts []*merged) {
 
 // dropFrom fails the batches that must not be sent. A client that has left after a long
 // wait may have written again by now. And after a write that may be lost, the next would leave a gap.
-func (g *Group) dropFrom(q *queue) {
-	q.batches = slices.DeleteFunc(q.batches, func(b *Batch) bool {
+func (g *Group) dropFrom(m *merged) {
+	m.batches = slices.DeleteFunc(m.batches, func(b *Batch) bool {
 		err := b.write.Producer.loss()
 		if err == nil && time.Since(b.write.added) > 4*g.overdue && b.write.Producer.Left() {
 			err = errLeft
 		}
 		if err != nil {
-			q.bytes -= record.JoinedLen(b.Plain)
+			m.size -= record.JoinedLen(b.Plain)
 			g.fail(b, err)
 		}
 		return err != nil
@@ -145,10 +144,24 @@ func (m *merged) admits(b *Batch, limit int) bool {
 
 // roundTrip gives each of parts its reply, if the broker has one for it.
 func (g *Group) roundTrip(parts []*merged) (*kmsg.ProduceResponse, error) {
-	req := &kmsg.ProduceRequest{Version: g.key.Version, Acks: g.key.Acks, TimeoutMillis: parts[0].batches[0].write.TimeoutMillis}
+	ctx, cancel := g.whileAwaited(parts)
+	defer cancel()
+	if g.unreachable = g.unreachable || g.sender.Connect(ctx) != nil; g.unreachable {
+		// Nothing was sent, so no connection need end. Every client retries this error, and then goes its own way.
+		g.rest(NoConnection, g.pool.options.Idle)
+		for _, m := range parts {
+			m.reply = new(kmsg.NewProduceResponseTopicPartition())
+			m.reply.Partition, m.reply.ErrorCode = m.to().Index, kerr.NotLeaderForPartition.Code
+			m.reply.ErrorMessage = new("kproxy: cannot connect to the broker for a merged write")
+		}
+		return &kmsg.ProduceResponse{}, nil
+	}
+	req := &kmsg.ProduceRequest{Version: g.key.Version, Acks: g.key.Acks, TimeoutMillis: math.MaxInt32}
 	topics, sent := map[Partition]int{}, make(map[Partition]*merged, len(parts))
-	var producers []*Producer
 	for _, m := range parts {
+		if g.dropFrom(m); len(m.batches) == 0 { // only now, since connecting may have taken long
+			continue
+		}
 		batch, err := g.encode(m)
 		if err != nil {
 			return nil, err
@@ -161,20 +174,11 @@ func (g *Group) roundTrip(parts []*merged) (*kmsg.ProduceResponse, error) {
 		t := &req.Topics[topics[topic]]
 		t.Partitions = append(t.Partitions, kmsg.ProduceRequestTopicPartition{Partition: m.to().Index, Records: batch})
 		for _, b := range m.batches {
-			req.TimeoutMillis, producers = min(req.TimeoutMillis, b.write.TimeoutMillis), append(producers, b.write.Producer)
+			req.TimeoutMillis = min(req.TimeoutMillis, b.write.TimeoutMillis)
 		}
 	}
-	ctx, cancel := g.whileAwaited(producers)
-	defer cancel()
-	if g.sender.Connect(ctx) != nil {
-		// Nothing was sent, so no connection need end. Every client retries this error, and then goes its own way.
-		g.rest(NoConnection, g.pool.options.Idle)
-		for _, m := range parts {
-			m.reply = new(kmsg.NewProduceResponseTopicPartition())
-			m.reply.Partition, m.reply.ErrorCode = m.to().Index, kerr.NotLeaderForPartition.Code
-			m.reply.ErrorMessage = new("kproxy: cannot connect to the broker for a merged write")
-		}
-		return &kmsg.ProduceResponse{}, nil
+	if len(sent) == 0 {
+		return nil, errLeft
 	}
 	resp, err := g.sender.Produce(ctx, req)
 	if err != nil {
@@ -193,16 +197,26 @@ func (g *Group) roundTrip(parts []*merged) (*kmsg.ProduceResponse, error) {
 func (p Partition) topic() Partition { return Partition{Topic: p.Topic, TopicID: p.TopicID} }
 
 // whileAwaited is in place of a timeout. A broker gets as long as any of the producers gives it.
-func (g *Group) whileAwaited(producers []*Producer) (context.Context, context.CancelFunc) {
+// One whose input has ended may still be reading, so it is taken to give Patience.
+func (g *Group) whileAwaited(parts []*merged) (context.Context, context.CancelFunc) {
+	var producers []*Producer
+	for _, m := range parts {
+		for _, b := range m.batches {
+			producers = append(producers, b.write.Producer)
+		}
+	}
 	ctx, cancel := context.WithCancel(g.ctx)
 	overdue := time.AfterFunc(g.overdue, func() {
+		defer cancel()
+		patientUntil := time.Now().Add(g.pool.options.Patience)
 		for _, p := range producers {
-			select {
-			case <-p.Context.Done():
-			case <-ctx.Done():
+			for ctx.Err() == nil && p.Context.Err() == nil && (time.Now().Before(patientUntil) || !p.Left()) {
+				select {
+				case <-ctx.Done():
+				case <-time.After(g.overdue):
+				}
 			}
 		}
-		cancel()
 	})
 	return ctx, func() {
 		overdue.Stop()

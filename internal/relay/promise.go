@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -144,11 +145,27 @@ func (c *Conn) noteHangUp(cause error) error {
 	c.reopening.Lock()
 	defer c.reopening.Unlock()
 	reopen := c.reopen.Swap(nil)
-	if reopen == nil || c.owed.Load() > 0 || c.HasOneWay() || c.ctx.Err() != nil {
+	if reopen == nil || c.ctx.Err() != nil {
 		return cause
 	}
-	c.broker.Close()
+	if c.broker.Close(); c.owed.Load() > 0 || c.HasOneWay() {
+		return cmp.Or(c.deliverLeadingPromises(), cause)
+	}
 	c.hungUp.Store(reopen)
+	return nil
+}
+
+// deliverLeadingPromises comes before a hang-up is passed on. Those requests did not
+// depend on the connection, and a client that is not answered would repeat them.
+func (c *Conn) deliverLeadingPromises() error {
+	defer time.AfterFunc(c.config.StallTimeout, c.cancel).Stop()
+	for p := c.peekOldest(); p != nil && p.promise != nil && c.ctx.Err() == nil; p = c.peekOldest() {
+		if c.awaitPromise(p) == nil && p.fulfilled() {
+			if err := c.deliverPromised(); err != nil {
+				return err
+			}
+		}
+	}
 	return nil
 }
 
