@@ -40,7 +40,7 @@ func runCommand() subcommand {
 		name: "run", brief: "relay clients to a cluster", summary: runSummary,
 		examples: []example{
 			{"Store every batch as zstd. Clients bootstrap from 127.0.0.1:9192.", "run --upstream 127.0.0.1:9092 --produce-codec zstd"},
-			{"Merge small writes before they are stored, for producers that are not idempotent.", "run --upstream 127.0.0.1:9092 --produce-codec zstd --produce-merge non_idempotent"},
+			{"Merge small writes before they are stored, for producers that are not idempotent.", "run --upstream 127.0.0.1:9092 --produce-codec zstd --produce-merge non_idempotent --produce-max-wait 20ms"},
 			{"Merge small batches on their way to consumers.", "run --upstream 127.0.0.1:9092 --fetch-codec zstd --fetch-merge all"},
 			{"Serve clients on other machines.", "run --upstream kafka-1:9092,kafka-2:9092 --listen :9192 --advertised-host kproxy-1"},
 			{"Rules by topic, TLS, logins and limits need a file.", "run --config kproxy.yaml"},

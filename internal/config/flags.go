@@ -18,6 +18,7 @@ var flagKeys = []struct{ name, path, usage string }{
 	{"advertised-host", "routing.advertised_host", "the `HOST` by which clients reach kproxy; needed off loopback"},
 	{"produce-codec", "rules[].produce.codec", "store batches in this `CODEC`: " + codecNames() + " or auto"},
 	{"produce-merge", "rules[].produce.merge", "merge small writes before they are stored, in this `MODE`: none or non_idempotent"},
+	{"produce-max-wait", "rules[].produce.max_wait", "how long a write may wait for others to merge with: a `DURATION` up to 100ms (default 0)"},
 	{"fetch-codec", "rules[].fetch.codec", "deliver batches in this `CODEC`"},
 	{"fetch-merge", "rules[].fetch.merge", "merge fetched batches, in this `MODE`: none, same_producer or all"},
 }

@@ -18,7 +18,7 @@ func fromFlags(args string) (*Config, error) {
 }
 
 func TestFlagsEqualAFile(t *testing.T) {
-	got, err := fromFlags("--upstream a:1,b:2 --listen :7000 --admin=:7002 --advertised-host proxy --produce-codec ZSTD --produce-merge non_idempotent --fetch-codec none --fetch-merge all")
+	got, err := fromFlags("--upstream a:1,b:2 --listen :7000 --admin=:7002 --advertised-host proxy --produce-codec ZSTD --produce-merge non_idempotent --produce-max-wait 20ms --fetch-codec none --fetch-merge all")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -27,7 +27,7 @@ upstream: {bootstrap: [a:1, b:2]}
 listen: {address: ":7000"}
 admin: {address: ":7002"}
 routing: {advertised_host: proxy}
-rules: [{produce: {codec: zstd, merge: non_idempotent}, fetch: {codec: none, merge: all}}]`))
+rules: [{produce: {codec: zstd, merge: non_idempotent, max_wait: 20ms}, fetch: {codec: none, merge: all}}]`))
 }
 
 func TestFlagErrorsNameTheFlag(t *testing.T) {
