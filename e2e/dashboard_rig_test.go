@@ -94,6 +94,9 @@ func (s *scrapedProxy) dial(t *testing.T, kind clientKind) *kafka.Conn {
 func (s *scrapedProxy) awaitScrape(t *testing.T) time.Time {
 	t.Helper()
 	s.proxy.AwaitMetric(t, "kproxy_connections", 0)
+	if s.produced.in > 0 { // writes count as accepted only once the topic's setting is known
+		s.proxy.AwaitMetric(t, "kproxy_topic_codec_info compression_type=producer", 1)
+	}
 	return s.server.AwaitScrape(t, s.proxy.Admin)
 }
 

@@ -9,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/e2e/internal/kafka"
 	"kproxy/e2e/internal/suite"
 )
 
@@ -40,6 +43,13 @@ func TestDashboardOnRealPrometheus(t *testing.T) {
 		}
 	})
 	step("merged writes", func(t *testing.T) { wantMergedWrites(t, s) })
+	step("who costs what", func(t *testing.T) {
+		screen := s.watch(t, func() { s.produce(t, currentKind) }).screen(t)
+		screen.want(t, "Busiest clients", "current produce Bytes", s.produced.in)
+		screen.want(t, "Busiest clients", "current produce Records per batch", 100)
+		screen.want(t, "Busiest topics", s.partition.Topic+" produce Bytes", s.produced.in)
+		screen.want(t, "Topics that undo a produce rule", "overridden", 0)
+	})
 	step("every query has data", func(t *testing.T) {
 		mixedTraffic(t, s)
 		view := s.watch(t, func() { mixedTraffic(t, s) })
@@ -86,6 +96,10 @@ func mixedTraffic(t *testing.T, s *scrapedProxy) {
 		return s.proxy.Metric(t, "kproxy_estimate_bytes_total codec=current direction="+direction)
 	}
 	s.produceUnderMergeRule(t)
+	conn := s.dial(t, currentKind)
+	conn.Send(kafka.FetchRequest(currentKind.fetch, s.partition, 1<<40)) // for an error from the broker
+	kafka.Receive[*kmsg.FetchResponse](conn)
+	conn.Close()
 	produce, fetch := sampled("produce"), sampled("fetch")
 	suite.WaitFor(t, func() error {
 		s.produceAndFetch(t, currentKind)
@@ -115,8 +129,10 @@ func wantSavings(t *testing.T, s *scrapedProxy, view *grafanaView) grafanaScreen
 		screen.want(t, "Bytes saved", direction, bytes.saved())
 		if bytes.in > 0 {
 			screen.want(t, "Share saved", direction, bytes.saved()/bytes.in)
-			screen.want(t, "Saved by zone", "here "+direction, bytes.saved()/seconds)
 		}
+	}
+	if s.fetched.in > 0 {
+		screen.want(t, "Saved by zone", "here fetch", s.fetched.saved()/seconds)
 	}
 	if s.produced.in > 0 {
 		screen.want(t, "Top topics by bytes saved", s.partition.Topic, (s.produced.saved()+s.fetched.saved())/seconds)

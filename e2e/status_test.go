@@ -23,7 +23,7 @@ import (
 func TestStatusPageFollowsKproxyInABrowser(t *testing.T) {
 	t.Parallel()
 	cluster := oneBroker(t)
-	p, oldTopic := cluster.NewPartition(t), cluster.NewPartition(t).Topic
+	p, old := cluster.NewPartition(t), cluster.NewPartition(t)
 	tab := browser.Start(t)
 	rules := fmt.Sprintf(`rules: [%s, {topics: [%s], produce: {codec: zstd}, fetch: {codec: none}}]`, burstRule, p.Topic)
 	proxy := kproxy.Start(t, cluster.Addr(), rules)
@@ -58,7 +58,7 @@ func TestStatusPageFollowsKproxyInABrowser(t *testing.T) {
 
 	t.Log("old clients, one with a hostile id")
 	const markup = `</bdi><img id=injected src=/x onerror=alert(1)>`
-	client.Sarama123.Produce(t, client.Config{Bootstrap: proxy.Addr, Topic: oldTopic}, batch.V0.Keep(batch.Sample(10)))
+	client.Sarama123.Produce(t, client.Config{Bootstrap: proxy.Addr, Topic: old.Topic}, batch.V0.Keep(batch.Sample(10)))
 	hostile := kafka.Dial(t, proxy.Addr)
 	hostile.ClientID = new(markup + "\u202e\xff" + strings.Repeat("W", 5000))
 	kafka.Do[*kmsg.FetchResponse](hostile, kafka.FetchRequest(1, p, 0))
@@ -80,6 +80,15 @@ func TestStatusPageFollowsKproxyInABrowser(t *testing.T) {
 	in, out := proxy.Metric(t, "kproxy_merge_batches_total peer=client"), proxy.Metric(t, "kproxy_merge_batches_total peer=broker")
 	awaitText(t, tab, "#merging", fmt.Sprintf("%d → ", recordsPerWrite), "records per batch",
 		fmt.Sprintf("%v from clients, %v to brokers", in, out), "1 The producer is idempotent.", "linger.ms")
+
+	t.Log("more clients than have a label")
+	for i := range 120 {
+		conn := kafka.Dial(t, proxy.Addr)
+		conn.ClientID = new(fmt.Sprintf("team-%c%c-producer-%d", 'a'+i/26, 'a'+i%26, i))
+		conn.MustProduce(9, old, batch.New(batch.V2, batch.None, batch.Sample(1+i%5)).Encode())
+		conn.Close()
+	}
+	awaitText(t, tab, "#busiest", "(other) produce", "team-ae-producer-* produce", "A rule with produce.merge", "more in /clients", "</bdi><img id=injected")
 
 	t.Log("a narrow window, and the dark")
 	tab.Resize(360, 700)

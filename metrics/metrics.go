@@ -11,8 +11,8 @@ import (
 // Metrics is one proxy's series, for proxy.Options. Only New makes a usable one.
 type Metrics metrics.Metrics
 
-// Options configure Metrics: MaxTopics with a label value of their own, Zones of
-// clients by network, and the Version in kproxy_build_info.
+// Options configure Metrics: MaxTopics and MaxClients with a label value of their own,
+// Zones of clients by network, and the Version in kproxy_build_info.
 type Options = metrics.Options
 
 // New registers the series with reg, unless that is nil. It keeps a copy of o.

@@ -143,6 +143,8 @@ func (s *stage) answer(script *script, frame []byte) ([]byte, bool) {
 	case h.Key == kmsg.FindCoordinator && script.header.Key != h.Key:
 		// The proxy would dial the address in this reply, so the fuzzer never writes it.
 		return with(&kmsg.FindCoordinatorResponse{ErrorCode: kerr.GroupAuthorizationFailed.Code})
+	case own && !passed && err == nil && h.Key == kmsg.DescribeConfigs:
+		return with(&kmsg.DescribeConfigsResponse{})
 	case own && !passed && err == nil && h.Key == kmsg.ApiVersions:
 		if s.release == nil {
 			return nil, false

@@ -61,7 +61,7 @@ func startProxy(t *testing.T, o proxy.Options) *rig {
 	r := &rig{T: t, registry: prometheus.NewRegistry()}
 	o.Listen = "127.0.0.1:0"
 	o.Logger = slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	o.Metrics = metrics.New(r.registry, metrics.Options{MaxTopics: maxTopics})
+	o.Metrics = metrics.New(r.registry, metrics.Options{MaxTopics: maxTopics, MaxClients: 3})
 	r.metrics = (*series.Metrics)(o.Metrics)
 	var err error
 	if r.proxy, err = proxy.Start(o); err != nil {

@@ -219,7 +219,7 @@ func TestOnceLabelsAreTakenTopicIDsAreLookedUpOnlyForRules(t *testing.T) {
 			r.broker.Answer(brokertest.ShareFetched(batch))
 			c := r.dial()
 			for i := range maxTopics {
-				r.metrics.Flow("fetch", "(other)").AddTopicBytes(fmt.Sprint(i), true, 0, 0)
+				r.metrics.Flow("fetch", "(other)").Topic(fmt.Sprint(i), true)
 			}
 			c.Do(tc.first)
 			c.Do(req)

@@ -28,7 +28,9 @@ import (
 	"kproxy/internal/metrics"
 	"kproxy/internal/relay"
 	"kproxy/internal/sock"
+	"kproxy/internal/topiccodec"
 	"kproxy/internal/upstream"
+	"kproxy/internal/usage"
 	"kproxy/rewrite"
 )
 
@@ -106,6 +108,8 @@ func Start(o Options) (*Proxy, error) {
 	p.chores.Go(func() { p.dialer.Watch(p.stopping) })
 	p.chores.Go(p.watchCredentials)
 	p.chores.Go(p.closeStalled)
+	p.chores.Go(func() { p.metrics.Usage().Run(p.stopping) })
+	p.chores.Go(func() { p.exchanges.TopicCodecs.Run(p.stopping) })
 	if e := p.exchanges.Estimator; e != nil {
 		p.chores.Go(func() { e.Run(p.stopping) })
 	}
@@ -151,6 +155,7 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 			Overdue: mergeOverdue, Idle: mergeIdle, Patience: max(limits.StallTimeout, brokerPatience),
 		}),
 		Metrics:           p.metrics,
+		TopicCodecs:       topiccodec.New(p.dialer, p.metrics, p.log),
 		MaxFrameBytes:     limits.MaxFrameBytes,
 		MaxHeldFetchBytes: memory.HeldFetch,
 		SlowReply:         slowReply,
@@ -188,13 +193,24 @@ func (p *Proxy) Addr() net.Addr { return p.addr }
 //
 //	Clients   []Client // those that would break first
 //	Forgotten int      // how many were dropped to keep the list bounded
+//	Usage     Usage
 type ClientReport = clients.Report
 
 // Client is what one client has used. It has a field for each key in the JSON of /clients.
 type Client = clients.Client
 
+// Usage ranks Clients and Topics by their bytes.
+type Usage = usage.Report
+
+// UsageRow is a client's or a topic's traffic in one direction. It has a field for each key in the JSON of /clients.
+type UsageRow = usage.Row
+
 // Clients reports on the clients seen lately.
-func (p *Proxy) Clients() ClientReport { return p.exchanges.Clients.Report() }
+func (p *Proxy) Clients() ClientReport {
+	report := p.exchanges.Clients.Report()
+	report.Usage = p.metrics.Usage().Report()
+	return report
+}
 
 // Shutdown stops accepting, answers the requests that have come, and waits for
 // the clients to hang up. When ctx ends it cuts them off, and returns ctx's error.

@@ -90,6 +90,7 @@ func TestASessionKeepsItsSmallestPartitionLimit(t *testing.T) {
 	full, incremental := brokertest.Fetch(12, 0), brokertest.Fetch(12)
 	full.SessionEpoch, full.Topics[0].Partitions[0].PartitionMaxBytes = 0, 10_000
 	incremental.SessionID, incremental.SessionEpoch = 1, 1
+	r.broker.Answer(brokertest.Fetched(text(codec.None, 0, 1)))
 	c := r.dial()
 	c.Do(incremental)
 	equal(t, "the minimum before any limit is seen", r.upstreamFetch().MinBytes, 0)

@@ -23,6 +23,7 @@ import (
 	"hash/maphash"
 	"math"
 	"slices"
+	"time"
 
 	"kproxy/codec"
 	"kproxy/internal/cpuclock"
@@ -138,7 +139,9 @@ func (r Result) Records() []byte {
 type Output struct {
 	// Results are in the order of the partitions.
 	Results []Result
-	Tally   Tally
+	// CPU is each partition's share of the Tally's, or nil if no codec has run.
+	CPU   []time.Duration
+	Tally Tally
 }
 
 // Produce rewrites the partitions of a Produce request, each into one batch or
@@ -189,6 +192,7 @@ type partition struct {
 	plain   origin
 	stopped bool
 	err     *Error
+	cpu     time.Duration
 	// compressed is true if a batch that needs attention is, or is to be.
 	compressed bool
 }
@@ -199,6 +203,8 @@ type job struct {
 	turn    int // the chunk's number within its partition
 	done    bool
 	outcome outcome
+	// cpu is what codecs have spent on it, however often it was run.
+	cpu time.Duration
 }
 
 func newFrame(r *Rewriter, mem Memory, dir direction, parts []Partition, maxBytes int) *frame {
@@ -281,8 +287,13 @@ func (f *frame) rewrite(fill func(*frame) error) (Output, error) {
 	f.worker.close() // the scratch space makes way for the results
 
 	out := Output{Results: make([]Result, len(f.parts)), Tally: f.worker.tally}
+	for i := range f.jobs {
+		f.jobs[i].part.cpu += f.jobs[i].cpu
+	}
 	for i := range f.parts {
-		out.Results[i] = f.result(&f.parts[i], &out.Tally)
+		if out.Results[i] = f.result(&f.parts[i], &out.Tally); len(out.Tally.Work) > 0 {
+			out.CPU = append(out.CPU, f.parts[i].cpu)
+		}
 	}
 	return out, nil
 }
@@ -388,6 +399,7 @@ func (p *partition) keep(o *outcome) {
 // Fetched messages that would not shrink cannot each be left plain, since no
 // wrapper may follow them. So that is decided for the chunk as a whole.
 func (w *worker) runChunk(j *job, r outputLimit) (outcome, error) {
+	defer func(before time.Duration) { j.cpu += w.tally.CPU() - before }(w.tally.CPU())
 	o, err := w.runUnits(j, r)
 	if err != nil || o.saved >= 0 {
 		return o, err

@@ -109,7 +109,7 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	opts := cfg.Proxy
 	opts.Logger = logs.Limited()
 	tap := status.NewTap(registry)
-	opts.Metrics = metrics.New(tap, metrics.Options{MaxTopics: cfg.MaxTopics, Zones: cfg.Zones, Version: buildVersion()})
+	opts.Metrics = metrics.New(tap, metrics.Options{MaxTopics: cfg.MaxTopics, MaxClients: cfg.MaxClients, Zones: cfg.Zones, Version: buildVersion()})
 	memlimit.Start(ctx, memlimit.Options{
 		Budget: opts.Limits.Memory, MaxConnections: opts.Limits.MaxConnections, Connections: (*series.Metrics)(opts.Metrics).Connections, Log: log,
 	})

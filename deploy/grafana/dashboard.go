@@ -33,7 +33,7 @@ func newDashboard() *dashboard.DashboardBuilder {
 		WithVariable(numberVariable("replication_factor", "Replication factor", "3", "How many copies the brokers keep of what is produced."))
 
 	var id uint32
-	for _, r := range []row{health(), savings(), merging(), codecs(), isItKproxy(), oldClients()} {
+	for _, r := range []row{health(), savings(), whoCostsWhat(), merging(), codecs(), isItKproxy(), oldClients()} {
 		id++
 		d.WithRow(dashboard.NewRowBuilder(r.title).Id(id))
 		for _, line := range r.lines {

@@ -24,8 +24,7 @@ func merging() row {
 			description: "Produce requests under a merge rule that shared a batch with no other, by reason. " +
 				"idempotent, transactional: raise the producer's linger.ms. alone: give producers the same client id, or raise produce.max_wait. " +
 				"own_login: let kproxy log in. The status page explains each reason that occurs.",
-			// Most reasons never occur, and would fill the legend.
-			queries: []query{{"{{reason}}", sumBy("reason", rate(skipped)) + " and " + sumBy("reason", wholeRange(skipped)) + " > 0"}},
+			queries: []query{{"{{reason}}", occurring("reason", skipped)}},
 		},
 	}}}
 }

@@ -20,6 +20,7 @@ const (
 	graph  kind = iota // values over time
 	number             // values at the end of the range
 	bars               // the same, side by side
+	rows               // the same, in a table
 )
 
 type panel struct {
@@ -34,6 +35,9 @@ type panel struct {
 	words map[string]string
 	// empty is shown when the queries return nothing.
 	empty string
+	// A table has columns in place of queries, and a row for each value of the labels that are its keys.
+	columns []column
+	keys    []string
 }
 
 type query struct{ legend, expr string }
@@ -72,6 +76,8 @@ func (p panel) builder(id, width uint32) cog.Builder[dashboard.Panel] {
 		return b.Height(4).
 			ReduceOptions(last).Thresholds(p.thresholds()).Mappings(p.mappings()).
 			Orientation(common.VizOrientationAuto).TextMode(text).GraphMode(common.BigValueGraphModeNone).ColorMode(common.BigValueColorModeValue)
+	case rows:
+		return p.table(id, width)
 	case bars:
 		return describe(bargauge.NewPanelBuilder(), p, id, width).Height(8).
 			ReduceOptions(last).Thresholds(p.thresholds()).Min(0).
@@ -101,8 +107,11 @@ func describe[B panelBuilder[B]](b B, p panel, id, width uint32) B {
 	b.Id(id).Span(width).Title(p.title).Description(p.description).Unit(p.unit).Datasource(datasource).
 		NoValue(cmp.Or(p.empty, "No data"))
 	for i, q := range p.queries {
-		target := prometheus.NewDataqueryBuilder().RefId(string(rune('A' + i))).
+		target := prometheus.NewDataqueryBuilder().RefId(refID(i)).
 			Datasource(datasource).Expr(q.expr).LegendFormat(cmp.Or(q.legend, p.title))
+		if p.kind == rows {
+			target.Format(prometheus.PromQueryFormatTable)
+		}
 		if p.kind == graph {
 			b.WithTarget(target.Range())
 		} else {
@@ -111,6 +120,8 @@ func describe[B panelBuilder[B]](b B, p panel, id, width uint32) B {
 	}
 	return b
 }
+
+func refID(i int) string { return string(rune('A' + i)) }
 
 func (p panel) thresholds() *dashboard.ThresholdsConfigBuilder {
 	steps := p.colors

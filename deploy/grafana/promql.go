@@ -41,6 +41,11 @@ func sumBy(labels, expr string) string {
 	return fmt.Sprintf("sum by (%s) (%s)", labels, expr)
 }
 
+// occurring is a counter's rate by labels, without those that stay at zero and would fill the legend.
+func occurring(labels, name string) string {
+	return sumBy(labels, rate(name)) + " and " + sumBy(labels, wholeRange(name)) + " > 0"
+}
+
 // divide gives nothing, not NaN or infinity, while the divisor is zero.
 func divide(dividend, divisor string) string {
 	return fmt.Sprintf("(%s) / (%s > 0)", dividend, divisor)

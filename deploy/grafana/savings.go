@@ -4,36 +4,45 @@ import "fmt"
 
 const (
 	// Both peers of these series appear together, so a difference never lacks a side.
-	zoneBytes  = "kproxy_zone_bytes_total"
-	topicBytes = "kproxy_topic_bytes_total"
+	zoneBytes          = "kproxy_zone_bytes_total"
+	topicBytes         = "kproxy_topic_bytes_total"
+	acceptedBytes      = "kproxy_accepted_bytes_total"
+	topicAcceptedBytes = "kproxy_topic_accepted_bytes_total"
 
 	// gbPerMonth turns bytes a second into GB in 730 hours.
 	gbPerMonth = "730 * 3600 / 1e9"
 )
 
-// A direction's records come in from one peer and go out to the other.
-type direction struct{ name, from, to string }
+// A direction's records come in from one peer and go out to the other. On produce, only what brokers took is counted.
+type direction struct {
+	name, from, to string
+	// bytes and topicBytes are series, which matchers narrow to the direction.
+	bytes, topicBytes string
+	matchers          []string
+}
 
 var (
-	produce = direction{"produce", "client", "broker"}
-	fetch   = direction{"fetch", "broker", "client"}
+	produce = direction{"produce", "client", "broker", acceptedBytes, topicAcceptedBytes, nil}
+	fetch   = direction{"fetch", "broker", "client", zoneBytes, topicBytes, []string{`direction="fetch"`}}
 )
 
-func (d direction) at(peer string) string { return fmt.Sprintf("direction=%q, peer=%q", d.name, peer) }
+func (d direction) at(m measure, name, peer string) string {
+	return m(name, append([]string{`peer="` + peer + `"`}, d.matchers...)...)
+}
 
-func (d direction) in(m measure) string  { return sum(m(zoneBytes, d.at(d.from))) }
-func (d direction) out(m measure) string { return sum(m(zoneBytes, d.at(d.to))) }
+func (d direction) in(m measure) string  { return sum(d.at(m, d.bytes, d.from)) }
+func (d direction) out(m measure) string { return sum(d.at(m, d.bytes, d.to)) }
 
 // saved is negative when kproxy expands the records.
 func (d direction) saved(m measure) string { return orZero(d.in(m) + " - " + d.out(m)) }
 
 func (d direction) share() string { return "1 - " + divide(d.out(total), d.in(total)) }
 
-// savedBy adds the directions with "or": "+" would drop what has traffic in only one.
-func savedBy(labels string, m measure, name string) string {
-	in := m(name, produce.at(produce.from)) + " or " + m(name, fetch.at(fetch.from))
-	out := m(name, produce.at(produce.to)) + " or " + m(name, fetch.at(fetch.to))
-	return sumBy(labels, in) + " - " + sumBy(labels, out)
+// savedByTopic adds the directions with "or": "+" would drop what has traffic in only one.
+func savedByTopic(m measure) string {
+	in := produce.at(m, produce.topicBytes, produce.from) + " or " + fetch.at(m, fetch.topicBytes, fetch.from)
+	out := produce.at(m, produce.topicBytes, produce.to) + " or " + fetch.at(m, fetch.topicBytes, fetch.to)
+	return sumBy("topic", in) + " - " + sumBy("topic", out)
 }
 
 func savings() row {
@@ -67,8 +76,9 @@ func savings() row {
 	}, {
 		{
 			title: "Produce: bytes in and out", unit: unitByteRate,
-			description: "Batches from producers, and as sent to the brokers. The gap is saved on disk, in replication and in every fetch.",
-			queries:     []query{{"from producers", orZero(produce.in(rate))}, {"to brokers", orZero(produce.out(rate))}},
+			description: "Batches that the brokers took: as producers sent them, and as the brokers got them. The gap is saved on disk, in replication and in every fetch. " +
+				"A topic with its own compression.type counts as unchanged.",
+			queries: []query{{"from producers", orZero(produce.in(rate))}, {"to brokers", orZero(produce.out(rate))}},
 		},
 		{
 			title: "Fetch: bytes in and out", unit: unitByteRate,
@@ -83,13 +93,13 @@ func savings() row {
 		},
 		{
 			title: "Saved by zone", unit: unitByteRate, empty: "No traffic",
-			description: "By the client's zone in metrics.zones; (other) is clients in none. Only fetch savings are on the link to that zone: produce savings begin at kproxy.",
-			queries:     []query{{"{{zone}} {{direction}}", savedBy("zone, direction", rate, zoneBytes)}},
+			description: "By the client's zone in metrics.zones; (other) is clients in none. These are fetch savings, which are on the link to that zone. Produce savings begin at kproxy.",
+			queries:     []query{{"{{zone}} fetch", sumBy("zone", fetch.at(rate, zoneBytes, fetch.from)) + " - " + sumBy("zone", fetch.at(rate, zoneBytes, fetch.to))}},
 		},
 	}}}
 }
 
 // topTopics ranks once, at the end of the range: topk at each step would draw more than ten broken lines.
 func topTopics() string {
-	return fmt.Sprintf("(%s) and topk(10, %s)", savedBy("topic", rate, topicBytes), savedBy("topic", wholeRange, topicBytes))
+	return fmt.Sprintf("(%s) and topk(10, %s)", savedByTopic(rate), savedByTopic(wholeRange))
 }

@@ -126,6 +126,17 @@ groups:
           description: '{{ $labels.instance }} has switched it off, and uses the libraries.'
           runbook_url: docs/runbook.md#kproxytranscoderfailed
 
+      # Only errors that a retry will not cure. No `for`: one refused write may be a lost record.
+      - alert: KproxyBrokerRefuses
+        expr: |
+          increase(kproxy_broker_errors_total{error=~".*_AUTHORIZATION_FAILED|.*_TOO_LARGE|CORRUPT_MESSAGE|INVALID_(RECORD|TIMESTAMP|REQUIRED_ACKS|TOPIC_EXCEPTION)|UNSUPPORTED_.*"}[15m]) > 0
+        labels:
+          severity: ticket
+        annotations:
+          summary: A broker refuses requests with an error that a retry will not cure.
+          description: 'Clients of {{ $labels.instance }} get {{ $labels.error }} on {{ $labels.api }}.'
+          runbook_url: docs/runbook.md#kproxybrokerrefuses
+
       - alert: KproxyConnectionsNearLimit
         expr: kproxy_connections / kproxy_connections_limit > 0.8
         for: 10m

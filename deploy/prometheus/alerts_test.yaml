@@ -263,6 +263,23 @@ tests:
               description: a has switched it off, and uses the libraries.
               runbook_url: docs/runbook.md#kproxytranscoderfailed
 
+  - name: a broker refuses writes
+    interval: 1m
+    input_series:
+      - {series: 'kproxy_broker_errors_total{instance="a", api="Produce", error="MESSAGE_TOO_LARGE"}', values: 0x4 1x30}
+      - {series: 'kproxy_broker_errors_total{instance="b", api="Produce", error="NOT_LEADER_OR_FOLLOWER"}', values: 0+5x35}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: KproxyBrokerRefuses, exp_alerts: []}
+      - eval_time: 6m
+        alertname: KproxyBrokerRefuses
+        exp_alerts:
+          - exp_labels: {severity: ticket, instance: a, api: Produce, error: MESSAGE_TOO_LARGE}
+            exp_annotations:
+              summary: A broker refuses requests with an error that a retry will not cure.
+              description: Clients of a get MESSAGE_TOO_LARGE on Produce.
+              runbook_url: docs/runbook.md#kproxybrokerrefuses
+      - {eval_time: 25m, alertname: KproxyBrokerRefuses, exp_alerts: []}
+
   - name: connections near the limit
     interval: 1m
     input_series:

@@ -23,7 +23,7 @@ func BenchmarkScrape(b *testing.B) {
 	m.ZoneOf(netip.IPv6Loopback())
 	for _, d := range []metrics.Direction{metrics.Produce, metrics.Fetch} {
 		for i := range 200 {
-			m.Flow(d, "(other)").AddTopicBytes(fmt.Sprint("payments.transactions.", i), true, 1e9+i, 1e8+i)
+			m.Flow(d, "(other)").Topic(fmt.Sprint("payments.transactions.", i), true).AddBytes(1e9+i, 1e8+i)
 		}
 		for _, codec := range []string{"gzip", "snappy", "lz4", "zstd"} {
 			m.AddCodecWork(d, metrics.CodecWork{Codec: codec, Op: "compress"})

@@ -11,6 +11,7 @@ import (
 
 	"kproxy/codec"
 	"kproxy/internal/compat"
+	"kproxy/internal/usage"
 )
 
 // Report lists the clients, those that would break first.
@@ -18,6 +19,8 @@ type Report struct {
 	Clients []Client `json:"clients"`
 	// Forgotten counts the clients dropped to keep the list bounded.
 	Forgotten int `json:"forgotten"`
+	// Usage is not the Registry's to fill.
+	Usage usage.Report `json:"usage,omitzero"`
 }
 
 // Client is what one client has used since kproxy started.

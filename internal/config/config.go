@@ -28,6 +28,7 @@ type Config struct {
 	AdminAddress string
 	Pprof        bool
 	MaxTopics    int
+	MaxClients   int
 	Zones        map[string][]netip.Prefix
 	Shutdown     Shutdown
 	Log          logging.Options
@@ -60,6 +61,7 @@ func defaults() *Config {
 		},
 		AdminAddress: "127.0.0.1:9190",
 		MaxTopics:    200,
+		MaxClients:   100,
 		Shutdown:     Shutdown{Drain: 20 * time.Second},
 	}
 }

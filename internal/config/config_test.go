@@ -74,6 +74,7 @@ limits:
   codec_cores: 250m
 metrics:
   max_topics: 0
+  max_clients: 7
   zones: {a: [10.0.0.7/20, "fd00::/64"], b: "10.1.0.1, 10.2.0.0/16"}
   estimate: off
 shutdown:
@@ -118,6 +119,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 			"b": {netip.MustParsePrefix("10.1.0.1/32"), netip.MustParsePrefix("10.2.0.0/16")},
 		},
 		Pprof:        true,
+		MaxClients:   7,
 		AdminAddress: ":7002",
 		Shutdown:     Shutdown{Delay: 2 * time.Second},
 		Log:          logging.Options{Level: slog.LevelDebug, JSON: true},

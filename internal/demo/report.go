@@ -2,6 +2,7 @@ package demo
 
 import (
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -80,7 +81,7 @@ func writeMergedFetches(b *strings.Builder, m snapshot) {
 	}
 }
 
-func saved(in, out float64) string { return fmt.Sprintf("%.0f%%", 100*(in-out)/in) }
+func saved(in, out float64) string { return fmt.Sprintf("%d%%", int(math.Round(100*(in-out)/in))) }
 
 func writeCodecs(b *strings.Builder, m snapshot) {
 	const row = "  %-8s %-11s %11s %11s %10s %16s\n"

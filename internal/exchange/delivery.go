@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/metrics"
+	"kproxy/internal/usage"
 	"kproxy/internal/wire"
 	"kproxy/rewrite"
 )
@@ -92,8 +93,11 @@ func (x *exchange) deliver(in held, parts []fetchedPartition, maxBytes int, run 
 		}
 		if res.Err != nil && res.Out == 0 {
 			d.fail(p)
-		} else if res.In > 0 {
-			x.client.fetched.flow.AddTopicBytes(p.name, true, res.Out, res.In)
+		}
+		c := carried{topicKey: p.topicKey, Part: usage.Part{ClientBytes: res.Out, BrokerBytes: res.In, CPU: cpuOf(&out, i)}}
+		if c.describe(p.input.Records[:res.In], res.Pieces...); res.In > 0 || c.CPU > 0 {
+			c.Merged = merges(p.input.Policy.Target)
+			x.countFetched(&c)
 		}
 	}
 	return d, nil
@@ -102,6 +106,7 @@ func (x *exchange) deliver(in held, parts []fetchedPartition, maxBytes int, run 
 // fail gives a partition that has nothing to deliver an error that resets no offset.
 func (d *delivery) fail(p *fetchedPartition) {
 	d.failed, *p.errorCode, *p.records = true, kerr.UnknownServerError.Code, []byte{}
+	d.x.countError(metrics.Fetch, p.name)
 }
 
 // reply gives the client resp, whose records have been dealt with.

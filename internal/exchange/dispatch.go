@@ -25,7 +25,9 @@ import (
 	"kproxy/internal/metrics"
 	"kproxy/internal/relay"
 	"kproxy/internal/rules"
+	"kproxy/internal/topiccodec"
 	"kproxy/internal/upstream"
+	"kproxy/internal/usage"
 	"kproxy/internal/wire"
 	"kproxy/rewrite"
 )
@@ -60,6 +62,7 @@ type Shared struct {
 	Dialer        *upstream.Dialer
 	Merger        *merge.Pool
 	Metrics       *metrics.Metrics
+	TopicCodecs   *topiccodec.Watcher
 	Log           *slog.Logger
 	MaxFrameBytes int
 	// MaxHeldFetchBytes bounds the records of a Fetch reply that is held.
@@ -113,6 +116,8 @@ type Client struct {
 	// unroutableReplica is the last that this consumer was told to read from.
 	unroutableReplica atomic.Pointer[int32]
 	fetchLimit        fetchLimit
+	// idle is true while records come too seldom for a fetch rule's min_bytes to gather any.
+	idle atomic.Bool
 	// These are for merged writes.
 	producer    merge.Producer
 	reopen      relay.Reopen
@@ -121,6 +126,8 @@ type Client struct {
 	// These belong to the request loop, and to a reply that it has asked for.
 	latest wire.Header
 	who    clients.Identity
+	// name is what who is counted as, or empty until that is needed.
+	name string
 	// rules are those of settings that can apply to who.
 	settings *Settings
 	rules    *rules.Matcher
@@ -171,8 +178,10 @@ type exchange struct {
 	shared *Shared
 	client *Client
 	header wire.Header
-	// who, settings and rules are the client's from when the request was read.
+	// These are the client's from when the request was read.
 	who      clients.Identity
+	name     string
+	ownLogin bool
 	settings *Settings
 	rules    *rules.Matcher
 	// versions is what the broker serves, and version the one that it gets.
@@ -195,9 +204,12 @@ func (c *Client) Handle(f *relay.Frame) (err error) {
 	h := f.Header
 	c.latest = h
 	if settings := c.shared.settings.Load(); h.ClientID != c.who.ClientID || settings != c.settings {
-		c.who.ClientID, c.settings, c.rules = h.ClientID, settings, settings.Rules.ForClient(h.ClientID)
+		c.who.ClientID, c.name, c.settings, c.rules = h.ClientID, "", settings, settings.Rules.ForClient(h.ClientID)
 	}
-	x := &exchange{shared: c.shared, client: c, header: h, who: c.who, settings: c.settings, rules: c.rules, version: h.Version}
+	if c.name == "" && (h.Key == kmsg.Produce || h.Key == kmsg.Fetch || h.Key == kmsg.ShareFetch) {
+		c.name = usage.Name(h.ClientID)
+	}
+	x := &exchange{shared: c.shared, client: c, header: h, who: c.who, name: c.name, ownLogin: c.login.begun, settings: c.settings, rules: c.rules, version: h.Version}
 	defer x.count()
 	if err := x.check(); err != nil {
 		return err

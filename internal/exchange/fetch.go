@@ -130,9 +130,9 @@ func (x *exchange) streamFetchReply(f *relay.Frame) error {
 		if x.throttle(throttle); pass.fields > 0 {
 			pass.count(0) // nothing was held back
 		}
-		for _, t := range pass.topics {
-			if t.client > 0 {
-				c.fetched.flow.AddTopicBytes(t.name, true, t.client, t.broker)
+		for i := range pass.parts {
+			if part := &pass.parts[i]; part.ClientBytes > 0 {
+				x.countFetched(part)
 			}
 		}
 		return nil
@@ -157,6 +157,9 @@ type fetchExchange struct {
 	size fetchSize
 	// spareBytes is what is left for raiseHardLimits to give.
 	spareBytes int
+	// asked is when it came, and gathers is true if its minimum has been raised.
+	asked   time.Time
+	gathers bool
 }
 
 func (x *exchange) heldFetch(f *relay.Frame) error {
@@ -181,7 +184,7 @@ func (x *exchange) heldFetch(f *relay.Frame) error {
 			}
 		}
 	}
-	fx := &fetchExchange{x: x, req: req, size: x.client.fetchLimit.next(x.shared, int(req.MaxBytes))}
+	fx := &fetchExchange{x: x, req: req, size: x.client.fetchLimit.next(x.shared, int(req.MaxBytes)), asked: time.Now()}
 	// A broker before Kafka 4 keeps zstd topics from old versions. One that serves
 	// v0-3 is left to do so until it says that it cannot, or its wrappers would
 	// stand in the way of merging.
@@ -258,7 +261,7 @@ func (fx *fetchExchange) upstreamMaxBytes() int32 {
 }
 
 // raiseMinBytes does so as the rules say, so that the broker collects something to
-// merge for a consumer that has caught up.
+// merge for a consumer that has caught up. An idle one keeps its own long poll, which its first record ends.
 func (fx *fetchExchange) raiseMinBytes() {
 	req, c, minBytes := fx.req, &fx.x.client.consumer, fx.x.rules.MinBytes
 	if minBytes == 0 {
@@ -278,8 +281,8 @@ func (fx *fetchExchange) raiseMinBytes() {
 	}
 	c.smallestLimit = smallest
 
-	if minBytes = min(minBytes, int(min(smallest, req.MaxBytes)/2)); minBytes > int(req.MinBytes) {
-		req.MinBytes = int32(minBytes)
+	if minBytes = min(minBytes, int(min(smallest, req.MaxBytes)/2)); minBytes > int(req.MinBytes) && !fx.x.client.idle.Load() {
+		req.MinBytes, fx.gathers = int32(minBytes), true
 		req.MaxWaitMillis = int32(min(int64(req.MaxWaitMillis), int64(max(fx.x.rules.MaxWait/time.Millisecond, 1))))
 	}
 }
@@ -313,6 +316,7 @@ func (fx *fetchExchange) reply(f *relay.Frame) error {
 	if err != nil {
 		return err
 	}
+	x.countFetchErrors(resp)
 	d, err := x.deliver(in, fx.partitions(resp, true), fx.size.deliver, x.shared.Rewriter.Fetch)
 	if err != nil {
 		return err
@@ -325,6 +329,7 @@ func (fx *fetchExchange) reply(f *relay.Frame) error {
 
 func (fx *fetchExchange) finish(d *delivery, resp *kmsg.FetchResponse) error {
 	fx.x.fitThrottle(resp)
+	fx.x.client.idle.Store(len(d.parts) == 0 || !fx.gathers && d.in.frame.Arrived().Sub(fx.asked) > fx.x.rules.MaxWait && d.fetched < fx.x.rules.MinBytes)
 	limit := &fx.x.client.fetchLimit
 	limit.grow(fx.size, d) // first, since the next request may come before the write has returned
 	err := d.reply(resp)

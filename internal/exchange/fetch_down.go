@@ -153,6 +153,7 @@ func (fx *fetchExchange) convert(f *relay.Frame, parts requestedSet, mayRetry bo
 		x.client.consumer.brokerRefusedZstd = true
 		return false, nil
 	}
+	x.countFetchErrors(resp)
 	moved, failed := fx.arrange(resp, parts.list)
 
 	fetched := fx.partitions(resp, !fx.mayDowngrade())

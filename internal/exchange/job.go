@@ -68,3 +68,11 @@ func (x *exchange) observeWork(j *job, out *rewrite.Output) {
 		x.settings.Auto.Spent(out.Tally.CPU(), chosen)
 	}
 }
+
+// cpuOf returns what codecs have spent on one partition of a job.
+func cpuOf(out *rewrite.Output, part int) time.Duration {
+	if out.CPU == nil {
+		return 0
+	}
+	return out.CPU[part]
+}

@@ -16,6 +16,7 @@ import (
 	"kproxy/internal/record"
 	"kproxy/internal/relay"
 	"kproxy/internal/rules"
+	"kproxy/internal/usage"
 	"kproxy/internal/wire"
 	"kproxy/rewrite"
 )
@@ -53,7 +54,8 @@ type mergeExchange struct {
 type producedField struct {
 	to      merge.Partition
 	records []byte
-	size    int
+	// size is their bytes, and count their number once they have been opened.
+	size, count int
 }
 
 // merge gives a request to a group, or else returns once it may go the usual way.
@@ -70,6 +72,12 @@ func (x *exchange) merge(f *relay.Frame) (merged, tiny bool, _ error) {
 		return true, false, err
 	}
 	x.shared.Metrics.AddNotMerged(string(reason), 1)
+	for i := range m.write.Batches {
+		if b := &m.write.Batches[i]; b.CPU > 0 {
+			label := x.shared.Metrics.TopicLabel(x.shared.topics.name(b.To.Topic, b.To.TopicID), false)
+			x.shared.Metrics.Usage().Add(usage.Produce, x.name, label, &usage.Part{CPU: b.CPU})
+		}
+	}
 	worthCompressing := func(b merge.Batch) bool { return b.Plain == nil || merge.WorthCompressing(len(b.Plain), b.Codec) }
 	tiny = len(m.write.Batches) > 0 && !slices.ContainsFunc(m.write.Batches, worthCompressing)
 	return false, tiny, c.order.awaitOwn(x.header.Version, partitions, reason != merge.Order)
@@ -247,6 +255,7 @@ func (m *mergeExchange) open(f *relay.Frame) (merge.Reason, error) {
 			if err != nil {
 				return "", err
 			}
+			b.CPU = out.Tally.CPU()
 			if m.x.countWork(metrics.Produce, &out.Tally); out.Tally.Skipped(rewrite.Oversized) > 0 {
 				return merge.Large, nil
 			}
@@ -267,7 +276,7 @@ func (m *mergeExchange) open(f *relay.Frame) (merge.Reason, error) {
 		if err != nil || len(whole) < len(plain) {
 			return merge.Irregular, nil //nolint:nilerr // the broker is to judge it
 		}
-		b.Plain = bytes.Clone(whole)
+		b.Plain, m.fields[i].count = bytes.Clone(whole), whole.Count()
 	}
 	return "", nil
 }
@@ -279,8 +288,6 @@ func (m *mergeExchange) reply() ([]byte, error) {
 		return nil, w.Err
 	}
 	resp := &kmsg.ProduceResponse{Version: x.version, ThrottleMillis: w.ThrottleMillis, Brokers: slices.Clone(w.Brokers)}
-	t := x.client.acknowledgedTraffic()
-	x.countBatches(t, metrics.Client, m.taken)
 	for i := range w.Batches {
 		b := &w.Batches[i]
 		at := slices.IndexFunc(resp.Topics, func(t kmsg.ProduceResponseTopic) bool { return t.Topic == b.To.Topic && t.TopicID == b.To.TopicID })
@@ -288,13 +295,31 @@ func (m *mergeExchange) reply() ([]byte, error) {
 			at, resp.Topics = len(resp.Topics), append(resp.Topics, kmsg.ProduceResponseTopic{Topic: b.To.Topic, TopicID: b.To.TopicID})
 		}
 		resp.Topics[at].Partitions = append(resp.Topics[at].Partitions, b.Reply)
-		x.countBatches(t, metrics.Broker, []rewrite.Batches{{Format: rewrite.V2, Codec: b.Stored.Codec, Count: b.Stored.Batches, Bytes: b.Stored.Bytes}})
-		t.flow.AddTopicBytes(x.shared.topics.name(b.To.Topic, b.To.TopicID), b.Reply.ErrorCode == 0, m.fields[i].size, b.Stored.Bytes)
 	}
+	m.count()
 	if _, err := x.reroute(resp); err != nil {
 		return nil, err
 	}
 	compat.FitProduce(resp, x.header.Version)
 	x.fitThrottle(resp)
 	return wire.AppendReply(make([]byte, 0, 128), x.header.CorrelationID, nil, resp)
+}
+
+func (m *mergeExchange) count() {
+	x := m.x
+	t := x.client.acknowledgedTraffic()
+	x.countBatches(t, metrics.Client, m.taken)
+	for i, field := range m.fields {
+		b := &m.write.Batches[i]
+		topic := topicKey{x.shared.topics.name(b.To.Topic, b.To.TopicID), b.To.TopicID}
+		x.countBatches(t, metrics.Broker, []rewrite.Batches{{Format: rewrite.V2, Codec: b.Stored.Codec, Count: b.Stored.Batches, Bytes: b.Stored.Bytes}})
+		x.countAnswered(t.flow, []carried{{topicKey: topic, refused: b.Reply.ErrorCode != 0, unlabelled: true, Part: usage.Part{
+			Codec: b.Codec, Merged: b.Shared, Batches: 1, Records: field.count, ClientBytes: field.size, BrokerBytes: b.Stored.Bytes, CPU: b.CPU,
+		}}}, true)
+		if b.Unsent {
+			x.countError(metrics.Produce, topic.name)
+		} else if b.Reply.ErrorCode != 0 {
+			x.countBrokerError(metrics.Produce, topic, b.Reply.ErrorCode)
+		}
+	}
 }

@@ -58,7 +58,7 @@ func (s *sender) Connect(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *sender) Compress(to merge.Partition, plain record.Batch, came codec.Codec) (record.Batch, error) {
+func (s *sender) Compress(to merge.Partition, plain record.Batch, came codec.Codec) (record.Batch, time.Duration, error) {
 	x, j := s.x, &job{dir: metrics.Produce}
 	x.add(j, topicKey{x.shared.topics.name(to.Topic, to.TopicID), to.TopicID}, rewrite.Partition{Records: plain, Policy: rewrite.Policy{Target: s.key.Rule.Target}})
 	if t := &j.parts[0].Policy.Target; !t.Recompress || t.Codec == codec.Zstd && s.key.Version < compat.ProduceZstd {
@@ -66,10 +66,10 @@ func (s *sender) Compress(to merge.Partition, plain record.Batch, came codec.Cod
 	}
 	out, err := x.shared.Rewriter.Produce(nil, j.parts, x.shared.maxRecordBytes()) // the writes have paid for its memory
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	x.observeWork(j, &out)
-	return out.Results[0].Records(), nil
+	return out.Results[0].Records(), out.Tally.CPU(), nil
 }
 
 func (s *sender) Produce(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.ProduceResponse, error) {

@@ -41,6 +41,11 @@ func StartSeries(m *metrics.Metrics) {
 	for _, reason := range merge.Reasons() {
 		m.AddNotMerged(string(reason), 0)
 	}
+	for api, lasting := range lastingErrors {
+		for _, e := range lasting {
+			m.AddBrokerErrors(api.Name(), e.Message, 0)
+		}
+	}
 	for _, dir := range []metrics.Direction{metrics.Produce, metrics.Fetch} {
 		m.AddLosses(dir, 0, 0)
 		m.AddTranscoded(dir, 0)
@@ -111,12 +116,6 @@ func (x *exchange) count() {
 	if c.requests.Inc(); c.requestNoted.isNews(x.who, kind) {
 		x.shared.Clients.Request(x.who, kind.key, kind.version)
 	}
-}
-
-// topicBytes is what a topic's batches came to on each side.
-type topicBytes struct {
-	topicKey
-	client, broker int
 }
 
 func (x *exchange) countWork(dir metrics.Direction, t *rewrite.Tally) {

@@ -11,9 +11,11 @@ import (
 
 	"kproxy/codec"
 	"kproxy/internal/compat"
+	"kproxy/internal/merge"
 	"kproxy/internal/metrics"
 	"kproxy/internal/record"
 	"kproxy/internal/relay"
+	"kproxy/internal/usage"
 	"kproxy/internal/wire"
 	"kproxy/rewrite"
 )
@@ -30,8 +32,11 @@ type produceExchange struct {
 	// withheld are the replies for partitions that were not forwarded.
 	withheld []kmsg.ProduceResponseTopic
 	refused  bool
-	// uncounted are the topics whose label depends on the reply.
-	uncounted atomic.Pointer[[]topicBytes]
+	// writes are counted with the reply, whose loop may read them once they are listed.
+	writes []carried
+	listed atomic.Bool
+	// only spares most requests an allocation.
+	only [1]carried
 }
 
 // produce streams a request that no rule touches, and merges or rewrites any other.
@@ -103,7 +108,7 @@ func (p *produceExchange) walk(r *wire.Reader) error {
 		return err
 	}
 	pass.count(p.heldFor)
-	p.countTopics(pass.topics, outline.Acks)
+	p.countSent(append(p.only[:0], pass.parts...), outline.Acks)
 	return nil
 }
 
@@ -119,7 +124,7 @@ func (p *produceExchange) rewrite(f *relay.Frame, entries int) error {
 		return err
 	}
 	request := in.bytes
-	topics, growth, changed := p.apply(req, out.Results)
+	writes, growth, changed := p.apply(req, &out)
 	if changed || x.translated() {
 		req.Version = x.version
 		if request, err = x.encodeRequest(in, growth, req); err != nil {
@@ -128,7 +133,7 @@ func (p *produceExchange) rewrite(f *relay.Frame, entries int) error {
 	}
 	x.shared.Metrics.ObserveRewrite(metrics.Produce, time.Since(f.Arrived()))
 	x.countDelivered(metrics.Produce, &out.Tally)
-	p.countTopics(topics, req.Acks)
+	p.countSent(writes, req.Acks)
 
 	switch nothingLeft := len(req.Topics) == 0 && len(p.withheld) > 0; {
 	case !nothingLeft:
@@ -275,39 +280,39 @@ func isZstdBatch(records []byte) bool {
 }
 
 // apply puts the results into req, and takes out the partitions that cannot go.
-func (p *produceExchange) apply(req *kmsg.ProduceRequest, results []rewrite.Result) (topics []topicBytes, growth int, changed bool) {
+func (p *produceExchange) apply(req *kmsg.ProduceRequest, out *rewrite.Output) (writes []carried, growth int, changed bool) {
 	// A broker takes an empty message set as a write of nothing, but refuses an
 	// empty field where it expects a batch.
 	emptySetsStay := p.x.header.Version < compat.ProduceV2Format && p.x.version >= compat.ProduceV2Format
-	kept := req.Topics[:0]
+	kept, writes, next := req.Topics[:0], p.only[:0], 0
 	for _, t := range req.Topics {
-		sum := topicBytes{topicKey: topicKey{p.x.shared.topics.name(t.Topic, t.TopicID), t.TopicID}}
+		topic := topicKey{p.x.shared.topics.name(t.Topic, t.TopicID), t.TopicID}
 		withheld := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 		partitions := t.Partitions[:0]
-		for i, part := range t.Partitions {
-			res := &results[i]
+		for _, part := range t.Partitions {
+			res, cpu := &out.Results[next], cpuOf(out, next)
+			next++
 			growth += len(res.Records()) - len(part.Records)
 			changed = changed || res.Changed
 			if res.Err != nil || emptySetsStay && len(part.Records) == 0 {
-				withheld.Partitions = append(withheld.Partitions, p.withhold(sum.topicKey, part.Partition, res.Err))
+				withheld.Partitions = append(withheld.Partitions, p.withhold(topic, part.Partition, res.Err))
 				continue
 			}
-			if res.Changed { // a null stays one
+			w := carried{topicKey: topic, partition: part.Partition, Part: usage.Part{ClientBytes: res.In, BrokerBytes: res.Out, CPU: cpu}}
+			if w.describe(res.Records(), part.Records); res.Changed { // a null stays one
 				part.Records = res.Records()
 			}
-			partitions = append(partitions, part)
-			sum.client, sum.broker = sum.client+res.In, sum.broker+res.Out
+			partitions, writes = append(partitions, part), append(writes, w)
 		}
-		results = results[len(t.Partitions):]
 		if len(withheld.Partitions) > 0 {
 			p.withheld = append(p.withheld, withheld)
 		}
 		if t.Partitions = partitions; len(partitions) > 0 || len(withheld.Partitions) == 0 {
-			kept, topics = append(kept, t), append(topics, sum)
+			kept = append(kept, t)
 		}
 	}
 	req.Topics = kept
-	return topics, growth, changed
+	return writes, growth, changed
 }
 
 func (p *produceExchange) withhold(topic topicKey, partition int32, err *rewrite.Error) kmsg.ProduceResponseTopicPartition {
@@ -318,6 +323,7 @@ func (p *produceExchange) withhold(topic topicKey, partition int32, err *rewrite
 	}
 	p.refused = true
 	p.x.report(metrics.Produce, topic, partition, err)
+	p.x.countError(metrics.Produce, topic.name)
 	reply.ErrorMessage = new("kproxy: " + err.Cause.Error())
 	switch err.Reason {
 	case rewrite.Damaged:
@@ -332,21 +338,22 @@ func (p *produceExchange) withhold(topic topicKey, partition int32, err *rewrite
 	return reply
 }
 
-// countTopics counts the bytes of the topics that have a label, or never will. A new
-// one gets it if the broker accepts it. With acks=0, Metadata has to tell.
-func (p *produceExchange) countTopics(topics []topicBytes, acks int16) {
+// countSent counts the bytes of the topics that have a label, or never will. The rest is left to the reply.
+func (p *produceExchange) countSent(writes []carried, acks int16) {
 	flow := p.x.client.produced.flow
-	var later []topicBytes
-	for _, t := range topics {
-		if acks == 0 || flow.IsSettled(t.name) {
-			flow.AddTopicBytes(t.name, acks == 0 && p.x.shared.topics.has(t.topicKey), t.client, t.broker)
-		} else {
-			later = append(later, t)
+	for i := range writes {
+		w := &writes[i]
+		topic := flow.Topic(w.name, false)
+		if w.unlabelled = !topic.Settled(); !w.unlabelled {
+			topic.AddBytes(w.ClientBytes, w.BrokerBytes)
 		}
 	}
-	if later != nil {
-		p.uncounted.Store(new(later))
+	if acks == 0 {
+		p.x.countAnswered(flow, writes, false)
+		return
 	}
+	p.writes = writes
+	p.listed.Store(true)
 }
 
 func (p *produceExchange) replyFor(acks int16) relay.Handler {
@@ -359,10 +366,11 @@ func (p *produceExchange) replyFor(acks int16) relay.Handler {
 // reply passes the broker's on, unless there is something to learn from it or to change.
 func (p *produceExchange) reply(f *relay.Frame) error {
 	const firstWalked = 5
-	x, uncounted := p.x, p.uncounted.Load()
-	if !x.translated() && x.version >= firstWalked && uncounted == nil && len(p.withheld) == 0 {
+	x := p.x
+	if !x.translated() && x.version >= firstWalked && len(p.withheld) == 0 {
 		if throttle, plain := wire.WalkProduceReply(new(f.Peek()), x.version); plain {
 			x.throttle(throttle)
+			p.countReply(nil)
 			return f.Pass(nil)
 		}
 	}
@@ -371,9 +379,7 @@ func (p *produceExchange) reply(f *relay.Frame) error {
 	if err != nil {
 		return err
 	}
-	if uncounted != nil {
-		p.countAccepted(*uncounted, resp)
-	}
+	p.countReply(resp.Topics)
 	rerouted, err := x.reroute(resp)
 	if err != nil {
 		return err
@@ -386,17 +392,27 @@ func (p *produceExchange) reply(f *relay.Frame) error {
 	return x.replyWith(in, resp)
 }
 
-func (p *produceExchange) countAccepted(topics []topicBytes, resp *kmsg.ProduceResponse) {
-	sh, accepted := p.x.shared, map[string]bool{}
-	for _, t := range resp.Topics {
-		if slices.ContainsFunc(t.Partitions, func(p kmsg.ProduceResponseTopicPartition) bool { return p.ErrorCode == 0 }) {
-			accepted[sh.topics.name(t.Topic, t.TopicID)] = true
+// countReply counts the errors among topics, and the writes as refused or accepted.
+func (p *produceExchange) countReply(topics []kmsg.ProduceResponseTopic) {
+	x := p.x
+	if !p.listed.Load() { // the broker has answered before the request's end
+		return
+	}
+	refused := map[merge.Partition]bool{}
+	for _, t := range topics {
+		for _, part := range t.Partitions {
+			if part.ErrorCode != 0 {
+				topic := topicKey{t.Topic, t.TopicID}
+				refused[topic.at(part.Partition)] = true
+				x.countBrokerError(metrics.Produce, topic, part.ErrorCode)
+			}
 		}
 	}
-	flow := p.x.client.acknowledgedTraffic().flow
-	for _, t := range topics {
-		flow.AddTopicBytes(t.name, accepted[t.name], t.client, t.broker)
+	for i := 0; i < len(p.writes) && len(refused) > 0; i++ {
+		w := &p.writes[i]
+		w.refused = refused[w.at(w.partition)]
 	}
+	x.countAnswered(x.client.acknowledgedTraffic().flow, p.writes, true)
 }
 
 // addWithheld keeps to one entry for each topic, since old clients index by it.

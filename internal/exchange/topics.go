@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kproxy/internal/compat"
+	"kproxy/internal/merge"
 	"kproxy/internal/relay"
 )
 
@@ -41,6 +42,14 @@ func (k topicKey) String() string {
 		return k.name
 	}
 	return base64.RawURLEncoding.EncodeToString(k.id[:])
+}
+
+// at returns one of the topic's partitions, as a Produce request names it.
+func (k topicKey) at(index int32) merge.Partition {
+	if k.id != (topicID{}) {
+		return merge.Partition{TopicID: k.id, Index: index}
+	}
+	return merge.Partition{Topic: k.name, Index: index}
 }
 
 // topicCache holds the topics that Metadata replies have shown to exist.

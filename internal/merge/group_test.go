@@ -32,8 +32,8 @@ type broker struct {
 func (*broker) Connect(context.Context) error { return nil }
 func (*broker) Close()                        {}
 
-func (*broker) Compress(_ Partition, plain record.Batch, _ codec.Codec) (record.Batch, error) {
-	return plain, nil
+func (*broker) Compress(_ Partition, plain record.Batch, _ codec.Codec) (record.Batch, time.Duration, error) {
+	return plain, 0, nil
 }
 
 func (b *broker) Produce(_ context.Context, req *kmsg.ProduceRequest) (*kmsg.ProduceResponse, error) {

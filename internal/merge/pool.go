@@ -75,7 +75,7 @@ type Sender interface {
 	// Connect comes before each request, and does nothing while the connection is good.
 	Connect(ctx context.Context) error
 	// Compress gives a merged batch the rule's codec, or else the one that its records came in.
-	Compress(to Partition, plain record.Batch, came codec.Codec) (record.Batch, error)
+	Compress(to Partition, plain record.Batch, came codec.Codec) (_ record.Batch, cpu time.Duration, _ error)
 	// Produce makes one round trip. After an error the request may have been stored.
 	Produce(ctx context.Context, req *kmsg.ProduceRequest) (*kmsg.ProduceResponse, error)
 	Close()

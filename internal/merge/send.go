@@ -153,6 +153,9 @@ func (g *Group) roundTrip(parts []*merged) (*kmsg.ProduceResponse, error) {
 			m.reply = new(kmsg.NewProduceResponseTopicPartition())
 			m.reply.Partition, m.reply.ErrorCode = m.to().Index, kerr.NotLeaderForPartition.Code
 			m.reply.ErrorMessage = new("kproxy: cannot connect to the broker for a merged write")
+			for _, b := range m.batches {
+				b.Unsent = true
+			}
 		}
 		return &kmsg.ProduceResponse{}, nil
 	}
@@ -237,7 +240,9 @@ func (g *Group) encode(m *merged) (record.Batch, error) {
 	if err != nil || !WorthCompressing(len(joined), came) {
 		return joined, err
 	}
-	return g.sender.Compress(m.to(), joined, came)
+	packed, cpu, err := g.sender.Compress(m.to(), joined, came)
+	first.CPU += cpu
+	return packed, err
 }
 
 // WorthCompressing is false for a batch that would save the broker less than it costs
@@ -291,7 +296,9 @@ func (g *Group) answer(m *merged, resp *kmsg.ProduceResponse) {
 	for _, b := range m.batches {
 		records += b.Plain.Count()
 	}
-	g.pool.options.Metrics.AddMerged(len(m.batches), 1, records)
+	if m.reply.ErrorCode == 0 {
+		g.pool.options.Metrics.AddMerged(len(m.batches), 1, records)
+	}
 	if len(m.batches) > 1 {
 		g.mergedAt, g.hasMerged = time.Now(), true
 	}
@@ -308,7 +315,7 @@ func (g *Group) answer(m *merged, resp *kmsg.ProduceResponse) {
 		if m.reply.ErrorCode != 0 && len(resp.Brokers) > 0 {
 			w.Brokers = resp.Brokers
 		}
-		w.ThrottleMillis, w.merged = max(w.ThrottleMillis, resp.ThrottleMillis), w.merged || len(m.batches) > 1
+		w.ThrottleMillis, b.Shared = max(w.ThrottleMillis, resp.ThrottleMillis), len(m.batches) > 1
 		offset, bytesLeft, sizeLeft = offset+int64(b.Plain.Count()), bytesLeft-b.Stored.Bytes, sizeLeft-size
 		g.finish(b)
 	}
@@ -326,7 +333,7 @@ func (g *Group) finish(b *Batch) {
 	if w.left--; w.left > 0 {
 		return
 	}
-	if !w.merged && w.Err == nil {
+	if w.Err == nil && !slices.ContainsFunc(w.Batches, func(b Batch) bool { return b.Shared }) {
 		g.pool.options.Metrics.AddNotMerged(string(g.key.alone()), 1)
 	}
 	g.pool.forWrites.give(w.cost)

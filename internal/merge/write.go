@@ -38,9 +38,9 @@ type Write struct {
 	ThrottleMillis int32
 	Brokers        []kmsg.ProduceResponseBroker
 
-	added            time.Time
-	cost, left       int
-	merged, heldBack bool
+	added      time.Time
+	cost, left int
+	heldBack   bool
 }
 
 // Batch is a write's records for one partition.
@@ -56,6 +56,10 @@ type Batch struct {
 	// Reply is the broker's, with this batch's own offset.
 	Reply  kmsg.ProduceResponseTopicPartition
 	Stored Stored
+	// Shared is true if it went with another's records. Unsent is true if the Reply is kproxy's own error.
+	Shared, Unsent bool
+	// CPU is what codecs have spent on it, and on the merged batches that it was the first of.
+	CPU time.Duration
 
 	write *Write
 	// part, unless zero, is of the batches that it is to be resent with, and with no others.

@@ -8,13 +8,12 @@ type Flow struct {
 	metrics        *Metrics
 	direction      Direction
 	client, broker side
-	// topic is the latest whose label is settled.
-	topic string
+	topic          Topic
 }
 
 type side struct {
-	codec, format               string
-	batches, bytes, zone, topic prometheus.Counter
+	codec, format        string
+	batches, bytes, zone prometheus.Counter
 }
 
 // Flow returns that of a client in a zone.
@@ -41,30 +40,55 @@ func (f *Flow) AddBatches(p Peer, codec, format string, count, bytes int) {
 	s.zone.Add(float64(bytes))
 }
 
-// IsSettled reports whether no broker's word can change a topic's label any more.
-func (f *Flow) IsSettled(topic string) bool {
-	if f.topic == topic && f.client.topic != nil {
-		return true
-	}
-	return f.metrics.labels(topic, false) || !f.metrics.HasRoomForTopics()
+// Topic is the series of one topic, in a Flow's direction.
+type Topic struct {
+	// Label is the name, or stands for all that have no label value of their own.
+	Label string
+
+	metrics   *Metrics
+	direction Direction
+	name      string
+	// settled is true once no broker's word can change the Label.
+	settled bool
+	// These are by peer, and nil until they are used.
+	bytes, accepted [2]prometheus.Counter
 }
 
-// AddTopicBytes counts a topic's batches on both sides. A topic gets a label
-// value of its own only once a broker has accepted it, and while there is room,
-// so that no client can make up series.
-func (f *Flow) AddTopicBytes(topic string, accepted bool, client, broker int) {
-	clientBytes, brokerBytes := f.client.topic, f.broker.topic
-	if f.topic != topic || clientBytes == nil {
-		settled, label := f.IsSettled(topic), other
-		if f.metrics.labels(topic, accepted) {
-			label = topic
-		}
-		clientBytes = f.metrics.topicBytes.WithLabelValues(string(f.direction), string(Client), label)
-		brokerBytes = f.metrics.topicBytes.WithLabelValues(string(f.direction), string(Broker), label)
-		if settled {
-			f.topic, f.client.topic, f.broker.topic = topic, clientBytes, brokerBytes
-		}
+// Topic returns the series of one, which are valid until the next call. accepted is as for TopicLabel.
+func (f *Flow) Topic(name string, accepted bool) *Topic {
+	if t := &f.topic; t.name != name || !t.settled {
+		full := !f.metrics.HasRoomForTopics()
+		*t = Topic{Label: f.metrics.TopicLabel(name, accepted), metrics: f.metrics, direction: f.direction, name: name}
+		t.settled = full || t.Label != other
 	}
-	clientBytes.Add(float64(client))
-	brokerBytes.Add(float64(broker))
+	return &f.topic
+}
+
+// Settled reports whether no broker's word can change the Label any more.
+func (t *Topic) Settled() bool { return t.settled }
+
+// AddBytes counts delivered batches on both sides.
+func (t *Topic) AddBytes(client, broker int) {
+	if m, d := t.metrics, string(t.direction); t.bytes[0] == nil {
+		t.bytes[0], t.bytes[1] = m.topicBytes.WithLabelValues(d, string(Client), t.Label), m.topicBytes.WithLabelValues(d, string(Broker), t.Label)
+	}
+	t.bytes[0].Add(float64(client))
+	t.bytes[1].Add(float64(broker))
+}
+
+// AddAccepted counts produced bytes that a broker has taken.
+func (t *Topic) AddAccepted(client, broker int) {
+	m := t.metrics
+	if t.accepted[0] == nil {
+		t.accepted[0], t.accepted[1] = m.topicAccepted.WithLabelValues(string(Client), t.Label), m.topicAccepted.WithLabelValues(string(Broker), t.Label)
+	}
+	for peer, bytes := range [...]int{client, broker} {
+		t.accepted[peer].Add(float64(bytes))
+		m.accepted[peer].Add(float64(bytes))
+	}
+}
+
+// AddAccepted is that of the Topic with a Label.
+func (m *Metrics) AddAccepted(label string, client, broker int) {
+	(&Topic{Label: label, metrics: m}).AddAccepted(client, broker)
 }

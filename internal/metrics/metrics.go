@@ -12,12 +12,16 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"kproxy/internal/usage"
 )
 
 // Options configure Metrics.
 type Options struct {
 	// MaxTopics is how many topics get a label value of their own.
 	MaxTopics int
+	// MaxClients is the same for clients.
+	MaxClients int
 	// Zones name the networks of clients.
 	Zones map[string][]netip.Prefix
 	// Version is shown in kproxy_build_info.
@@ -28,6 +32,10 @@ type Options struct {
 type Metrics struct {
 	codecCPU, codecRaw, codecCompressed *prometheus.CounterVec
 	batches, batchBytes, topicBytes     *prometheus.CounterVec
+	accepted                            [2]prometheus.Counter // by peer
+	topicAccepted, brokerErrors         *prometheus.CounterVec
+	usage                               *usage.Table
+	topicCodecs                         *topicCodecCollector
 	cacheLookups                        *prometheus.CounterVec
 	mergeBatches, mergeSkipped          *prometheus.CounterVec
 	transcoded                          *prometheus.CounterVec
@@ -76,6 +84,7 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 	}
 	delay := histogram("rewrite_duration_seconds", "Delay that kproxy adds to a frame with records, waits included.", "direction",
 		.000025, .0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 5)
+	accepted := counter("accepted_bytes_total", "Bytes of the produced batches that brokers took. A topic with its own compression.type counts as unchanged.", "peer")
 	codecLabels := []string{"codec", "level", "op", "direction"}
 	batchLabels := []string{"direction", "peer", "codec", "format"}
 
@@ -87,6 +96,11 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		batchBytes:       counter("batch_bytes_total", "Bytes of the batches delivered, as seen on each side.", batchLabels...),
 		topicBytes:       counter("topic_bytes_total", "Bytes of the batches delivered, by topic.", "direction", "peer", "topic"),
 		zoneBytes:        counter("zone_bytes_total", "Bytes of the batches delivered, by the client's zone.", "direction", "peer", "zone"),
+		accepted:         [...]prometheus.Counter{accepted.WithLabelValues(string(Client)), accepted.WithLabelValues(string(Broker))},
+		topicAccepted:    counter("topic_accepted_bytes_total", "Bytes of the produced batches that brokers took, by topic.", "peer", "topic"),
+		brokerErrors:     counter("broker_errors_total", "Partitions that a broker answered with an error.", "api", "error"),
+		usage:            usage.NewTable(o.MaxClients),
+		topicCodecs:      &topicCodecCollector{},
 		cacheLookups:     counter("cache_lookups_total", "Fetched batches that were looked for among those already rewritten.", "result"),
 		skipped:          counter("rewrite_skipped_total", "Batches whose optional rewrite could not be done.", "direction", "reason"),
 		failed:           counter("rewrite_errors_total", "Partitions answered with an error because a required rewrite failed.", "direction", "reason"),
@@ -127,7 +141,7 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		m.startZone(name)
 	}
 	if reg != nil {
-		reg.MustRegister(m.certificates, m.routes)
+		reg.MustRegister(m.certificates, m.routes, m.topicCodecs, usageCollector{m.usage})
 	}
 	m.WatchMemory(func() Memory { return Memory{} })
 	memory := func() Memory { return (*m.memory.Load())() }

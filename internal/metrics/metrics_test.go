@@ -48,7 +48,7 @@ func TestTopicLabelsStayBoundedUnderConcurrentUse(t *testing.T) {
 		m := metrics.New(reg, metrics.Options{MaxTopics: most})
 		var wg sync.WaitGroup
 		for i := range 50 {
-			wg.Go(func() { m.Flow(metrics.Produce, "(other)").AddTopicBytes(fmt.Sprint("topic-", i), true, 1, 1) })
+			wg.Go(func() { m.Flow(metrics.Produce, "(other)").Topic(fmt.Sprint("topic-", i), true).AddBytes(1, 1) })
 		}
 		wg.Wait()
 		const peers = 2

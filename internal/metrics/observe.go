@@ -7,6 +7,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
+
+	"kproxy/internal/usage"
 )
 
 // Direction is the way that records flow.
@@ -29,7 +31,7 @@ const (
 
 // other stands for the topics and zones without a label value. It is not a
 // legal name for either, so it collides with none.
-const other = "(other)"
+const other = usage.Other
 
 // CodecWork is some calls to one codec.
 type CodecWork struct {
@@ -78,19 +80,29 @@ func (m *Metrics) HasRoomForTopics() bool {
 	return len(m.topics) < m.maxTopics
 }
 
-func (m *Metrics) labels(topic string, accepted bool) bool {
+// TopicLabel returns a topic's label value. It gets its own only once a broker has
+// accepted it, and while there is room, so that no client can make up series.
+func (m *Metrics) TopicLabel(topic string, accepted bool) string {
 	m.mu.RLock()
 	known, full := m.topics[topic], len(m.topics) >= m.maxTopics
 	m.mu.RUnlock()
-	if known || full || !accepted || topic == "" || !utf8.ValidString(topic) {
-		return known
+	if !known && !full && accepted && topic != "" && utf8.ValidString(topic) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if len(m.topics) < m.maxTopics {
+			m.topics[topic] = true
+		}
+		known = m.topics[topic]
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if len(m.topics) < m.maxTopics {
-		m.topics[topic] = true
+	if known {
+		return topic
 	}
-	return m.topics[topic]
+	return other
+}
+
+// AddBrokerErrors counts partitions that a broker has answered with an error.
+func (m *Metrics) AddBrokerErrors(api, name string, n int) {
+	m.brokerErrors.WithLabelValues(api, name).Add(float64(n))
 }
 
 // AddSkipped counts batches whose optional rewrite was not done. Here and

@@ -99,7 +99,7 @@ func Next(set []byte) (Batch, error) {
 // OutlineLen is how much of a batch shows its size, format and codec.
 const OutlineLen = attributesAt + 2
 
-// Outline is Next for a set of n bytes of which only head, the first OutlineLen,
+// Outline is Next for a set of n bytes of which only head, OutlineLen or more,
 // are at hand. Only what lies in head may be asked of b. size is 0 if Next would fail.
 func Outline(head []byte, n int) (b Batch, size int) {
 	declared := DeclaredLen(head)

@@ -99,16 +99,16 @@ type Conn struct {
 	// These belong to the reply loop.
 	// oldest has left the queue, but its reply has not begun.
 	oldest *pending
-	// brokerTime is the histogram for timedKey.
-	brokerTime prometheus.Observer
-	timedKey   kmsg.Key
+	timing timing
 }
 
 // pending is a place in the queue of replies.
 type pending struct {
 	header wire.Header
 	sent   time.Time
-	handle Handler
+	// arriving is how long the request then took to come from the client.
+	arriving atomic.Int64
+	handle   Handler
 	// promise, if set, gives the reply, and the broker owes none.
 	promise *Promise
 }
@@ -216,15 +216,19 @@ func (c *Conn) Forward(f *Frame, walk func(*wire.Reader) error, reply Handler) e
 		}
 		walk = nil
 	}
-	if err := c.expect(f.Header, reply); err != nil {
+	p, err := c.expect(f.Header, reply)
+	if err != nil {
 		return err
+	}
+	if f.begun && p != nil {
+		defer func() { p.arriving.Store(int64(time.Since(p.sent))) }() // its end has yet to be written
 	}
 	return f.Pass(walk)
 }
 
 // Send is Forward for a request that takes the place of f.
 func (c *Conn) Send(f *Frame, request []byte, reply Handler) error {
-	if err := c.expect(f.Header, reply); err != nil {
+	if _, err := c.expect(f.Header, reply); err != nil {
 		return err
 	}
 	return f.Replace(request)
@@ -239,7 +243,7 @@ func (c *Conn) Ask(header wire.Header, request []byte, reply Handler) error {
 	if err := c.awaitQueue(0); err != nil {
 		return err
 	}
-	if err := c.expect(header, reply); err != nil {
+	if _, err := c.expect(header, reply); err != nil {
 		return err
 	}
 	if err := c.broker.Write(request); err != nil {
@@ -257,15 +261,16 @@ func (c *Conn) Ask(header wire.Header, request []byte, reply Handler) error {
 func (c *Conn) AllowUnasked(allow bool) { c.unasked.Store(allow) }
 
 // expect must be called before the request is written.
-func (c *Conn) expect(header wire.Header, reply Handler) error {
+func (c *Conn) expect(header wire.Header, reply Handler) (*pending, error) {
 	if reply == nil {
-		return nil
+		return nil, nil
 	}
-	err := c.useBroker(1)
-	if err == nil {
-		c.enqueue(&pending{header: header, sent: time.Now(), handle: reply})
+	if err := c.useBroker(1); err != nil {
+		return nil, err
 	}
-	return err
+	p := &pending{header: header, sent: time.Now(), handle: reply}
+	c.enqueue(p)
+	return p, nil
 }
 
 func (c *Conn) enqueue(p *pending) {
@@ -369,16 +374,18 @@ func (c *Conn) replyLoop() error {
 		}
 		var err error
 		if p.fulfilled() {
+			c.noteBusy(time.Now())
 			err = c.deliverPromised()
 		} else if c.hungUp.Load() != nil {
 			err = c.awaitWithoutBroker()
-		} else if err = c.replies.await(); err != nil {
+		} else if err = c.awaitReply(); err != nil {
 			err = c.noteHangUp(err)
 		} else if aside := c.aside.Swap(nil); aside != nil {
 			err = c.takeReply(aside)
 		} else if p = c.peekOldest(); p == nil {
 			err = c.takeReply(nil)
 		} else if p.promise != nil { // what has come is for a later request
+			c.noteBusy(time.Now())
 			err = c.awaitPromise(p)
 		} else {
 			err = c.takeReply(p)
@@ -412,10 +419,7 @@ func (c *Conn) handleReply(f *Frame, p *pending) error {
 			return err
 		}
 	}
-	if c.brokerTime == nil || c.timedKey != p.header.Key {
-		c.brokerTime, c.timedKey = c.config.BrokerTime(p.header.Key), p.header.Key
-	}
-	c.brokerTime.Observe(time.Since(p.sent).Seconds())
+	c.timeBroker(p)
 	if f.Header = p.header; p == c.oldest {
 		c.oldest = nil
 		c.owed.Add(-1)

@@ -41,7 +41,7 @@ func charts(samples []sample) []chart {
 		cpu = append(cpu, counter{name, name, func(s sample) float64 { return s.cpu[i] }})
 	}
 	return []chart{
-		draw("Produced", "Nothing has been produced", samples, perSecond, []counter{
+		draw("Produced", "No write has been accepted", samples, perSecond, []counter{
 			{"from clients", "in", func(s sample) float64 { return s.produce.in }},
 			{"to brokers", "out", func(s sample) float64 { return s.produce.out }},
 		}),

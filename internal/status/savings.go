@@ -2,12 +2,13 @@ package status
 
 import (
 	"cmp"
-	"maps"
+	"fmt"
 	"math"
 	"slices"
-)
+	"strings"
 
-const maxTopics = 8
+	dto "github.com/prometheus/client_model/go"
+)
 
 // saving is a flow in words.
 type saving struct {
@@ -34,26 +35,64 @@ func newSaving(f flow) saving {
 	return s
 }
 
-type topicRow struct {
-	Name           string
-	Produce, Fetch saving
-}
-
-// topics lists the busiest first.
-func topics(m snapshot) list[topicRow] {
+// topicFlows returns those of each topic's label.
+func topicFlows(m snapshot) map[string]flows {
 	byName := map[string]flows{}
-	for _, series := range m["kproxy_topic_bytes_total"] {
+	for _, series := range slices.Concat(m["kproxy_topic_bytes_total"], m["kproxy_topic_accepted_bytes_total"]) {
 		name := label(series, "topic")
 		f := byName[name]
 		f.add(series)
 		byName[name] = f
 	}
-	volume := func(name string) float64 { return byName[name].produce.in + byName[name].fetch.in }
-	maps.DeleteFunc(byName, func(name string, _ flows) bool { return volume(name) == 0 })
-	names := slices.SortedFunc(maps.Keys(byName), func(a, b string) int {
-		return cmp.Or(cmp.Compare(volume(b), volume(a)), cmp.Compare(a, b))
-	})
-	return cut(names, maxTopics, func(name string) topicRow {
-		return topicRow{visible(name, maxName), newSaving(byName[name].produce), newSaving(byName[name].fetch)}
-	})
+	return byName
+}
+
+// savingNotices say what the saving on produce leaves out, and what it may overstate.
+func savingNotices(m snapshot) (notices []notice) {
+	var overridden, own, unknown []string
+	for _, series := range m["kproxy_topic_codec_info"] {
+		topic, codec := label(series, "topic"), label(series, "compression_type")
+		named := fmt.Sprintf("%s (%s)", visible(topic, maxName), visible(codec, maxName))
+		switch {
+		case codec == "producer":
+		case codec == "unknown":
+			unknown = append(unknown, visible(topic, maxName))
+		case m.sum("kproxy_topic_codec_overridden", pair{"topic", topic}) > 0:
+			overridden = append(overridden, named)
+		default:
+			own = append(own, named)
+		}
+	}
+	add := func(names []string, title, format string) {
+		if len(names) > 0 {
+			notices = append(notices, notice{title, fmt.Sprintf(format, listed(names))})
+		}
+	}
+	add(brokerErrors(m, "Produce"), "Brokers have refused writes.", "Those count as no saving. Partitions answered with an error since the start: %s.")
+	add(overridden, "The broker undoes a produce rule.", "These topics have their own compression.type, so the rule's codec only costs CPU, "+
+		"and they are left out of the saving: %s. Set it to producer, or take them out of the rule.")
+	add(own, "Some topics are left out of the saving.", "They have their own compression.type, so the broker would have compressed them too: %s.")
+	add(unknown, "kproxy does not know whether the broker undoes a produce rule.",
+		"It cannot read the compression.type of %s. The saving holds only if that is producer. The log has the cause.")
+	return notices
+}
+
+// brokerErrors lists an API's with their counts, the commonest first.
+func brokerErrors(m snapshot, api string) (names []string) {
+	all := slices.Clone(m["kproxy_broker_errors_total"])
+	slices.SortStableFunc(all, func(a, b *dto.Metric) int { return cmp.Compare(value(b), value(a)) })
+	for _, series := range all {
+		if label(series, "api") == api && value(series) > 0 {
+			names = append(names, fmt.Sprintf("%s (%s)", label(series, "error"), count(value(series))))
+		}
+	}
+	return names
+}
+
+func listed(names []string) string {
+	const most = 10
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
 }

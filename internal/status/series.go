@@ -9,6 +9,7 @@ import (
 // The series that are read both for the charts and for the totals.
 const (
 	batchBytes     = "kproxy_batch_bytes_total"
+	acceptedBytes  = "kproxy_accepted_bytes_total"
 	codecCPU       = "kproxy_codec_cpu_seconds_total"
 	upstreamErrors = "kproxy_upstream_errors_total"
 )
@@ -56,10 +57,14 @@ func (f flow) saved() float64 { return f.in - f.out }
 // flows has both directions.
 type flows struct{ produce, fetch flow }
 
-// add counts a series that has the labels direction and peer.
+// add counts a series of accepted bytes, or one with the labels direction and peer.
+// What was produced counts only once a broker has taken it.
 func (f *flows) add(m *dto.Metric) {
 	to, source := &f.produce, "client"
-	if label(m, "direction") == "fetch" {
+	switch label(m, "direction") {
+	case "produce":
+		return
+	case "fetch":
 		to, source = &f.fetch, "broker"
 	}
 	if label(m, "peer") == source {

@@ -17,6 +17,7 @@ import (
 	"kproxy/internal/clients"
 	"kproxy/internal/merge"
 	"kproxy/internal/metrics"
+	"kproxy/internal/usage"
 	"kproxy/proxy"
 )
 
@@ -33,10 +34,15 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	registry := prometheus.NewRegistry()
 	tap := NewTap(registry)
-	r := &rig{T: t, metrics: metrics.New(tap, metrics.Options{MaxTopics: 200}), clock: time.Now()}
+	r := &rig{T: t, metrics: metrics.New(tap, metrics.Options{MaxTopics: 200, MaxClients: 100}), clock: time.Now()}
 	r.metrics.SetRewriteEnabled(true)
 	r.page = New(Options{
-		Estimate: true, Metrics: registry, Tap: tap, Clients: r.clients.Report,
+		Estimate: true, Metrics: registry, Tap: tap,
+		Clients: func() clients.Report {
+			report := r.clients.Report()
+			report.Usage = r.metrics.Usage().Report()
+			return report
+		},
 		Brokers: func() []proxy.Broker { return r.brokers }, Ready: func() bool { return !r.draining },
 	})
 	r.tick()
@@ -51,7 +57,12 @@ func (r *rig) tick() {
 func (r *rig) pass(d metrics.Direction, topic string, client, broker int) {
 	r.metrics.Flow(d, "(other)").AddBatches(metrics.Client, "none", "v2", 1, client)
 	r.metrics.Flow(d, "(other)").AddBatches(metrics.Broker, "zstd", "v2", 1, broker)
-	r.metrics.Flow(d, "(other)").AddTopicBytes(topic, true, client, broker)
+	series, direction := r.metrics.Flow(d, "(other)").Topic(topic, true), usage.Fetch
+	if series.AddBytes(client, broker); d == metrics.Produce {
+		series.AddAccepted(client, broker)
+		direction = usage.Produce
+	}
+	r.metrics.Usage().Add(direction, "app", series.Label, &usage.Part{Batches: 1, Records: 1, ClientBytes: client, BrokerBytes: broker})
 }
 
 func (r *rig) get() *httptest.ResponseRecorder {
@@ -83,11 +94,11 @@ func (r *rig) want(texts ...string) {
 func TestEmptySectionsSayWhy(t *testing.T) {
 	r := newRig(t)
 	r.want("No records yet", "just started", "No batch has been sampled", "There are no rules", "No broker is known", "No client has connected")
-	r.pass(metrics.Produce, "refused", 0, 0)
+	r.metrics.Flow(metrics.Produce, "(other)").Topic("refused", true).AddBytes(0, 0)
 	r.tick()
 	r.page.options.Estimate = false
 	r.clients.Request(clients.Identity{}, kmsg.Produce, 9)
-	r.want("Nothing has been produced in the last 1 min", "No records have passed", "0% of one core", "Estimates are off", "None of those seen")
+	r.want("No write has been accepted in the last 1 min", "No records have passed", "0% of one core", "Estimates are off", "None of those seen")
 }
 
 func TestFigures(t *testing.T) {
@@ -101,7 +112,7 @@ func TestFigures(t *testing.T) {
 	r.tick()
 	r.want("80% saved 8 MB saved: 10 MB → 2 MB", "50% added 1 MB added: 2 MB → 3 MB", "5% of one core 250 ms since",
 		"from clients 2 MB/s to brokers 400 kB/s", "from brokers 400 kB/s to clients 600 kB/s", "zstd 5%",
-		"orders 10 MB → 2 MB 80% saved 2 MB → 3 MB 50% added", "zstd compress 10 MB 5.0× 250 ms 25 s",
+		"orders produce 10 MB 1 none no – 80% saved", "orders fetch 3 MB 1 none no – 50% added", "zstd compress 10 MB 5.0× 250 ms 25 s",
 		"Fetched, on a sample of 2 kB", "none 400% – as it came 100% – gzip level 6 50% 10 s")
 
 	r.tick()
@@ -155,7 +166,7 @@ func TestHistoryIsBoundedAndTotalsAreNot(t *testing.T) {
 	if got := len(r.page.history.samples); got != maxSamples {
 		t.Errorf("%d samples are kept, want %d", got, maxSamples)
 	}
-	r.want("Nothing has been produced in the last 15 min", "90% saved")
+	r.want("No write has been accepted in the last 15 min", "90% saved")
 }
 
 func TestSamplingDoesNotGrowWithTopics(t *testing.T) {
@@ -166,6 +177,32 @@ func TestSamplingDoesNotGrowWithTopics(t *testing.T) {
 	if allocs := testing.AllocsPerRun(200, r.tick); allocs > 60 {
 		t.Errorf("a sample makes %v allocations", allocs)
 	}
+}
+
+func TestRefusedWritesAreNoSaving(t *testing.T) {
+	r := newRig(t)
+	flow := r.metrics.Flow(metrics.Produce, "(other)")
+	flow.AddBatches(metrics.Client, "none", "v2", 1, 1000)
+	flow.AddBatches(metrics.Broker, "zstd", "v2", 1, 70)
+	flow.Topic("orders", true).AddBytes(1000, 70)
+	r.metrics.Usage().Add(usage.Produce, "app", "orders", &usage.Part{Batches: 1, Records: 1, ClientBytes: 1000, BrokerBytes: 70, Errors: 1})
+	r.metrics.AddBrokerErrors("Produce", "MESSAGE_TOO_LARGE", 1)
+	r.metrics.AddBrokerErrors("Produce", "INVALID_RECORD", 0)
+	r.want("since the start: MESSAGE_TOO_LARGE (1).", "app produce 1 kB 1 none no 1 Fix the errors")
+	if text := r.text(); strings.Contains(text, "% saved") {
+		t.Errorf("there is a saving in: %s", text)
+	}
+}
+
+func TestTopicsWithTheirOwnCodecAreNamed(t *testing.T) {
+	r := newRig(t)
+	r.metrics.WatchTopicCodecs(func() []metrics.TopicCodec {
+		return []metrics.TopicCodec{
+			{Topic: "a", Codec: "lz4", Known: true, Overridden: true}, {Topic: "b", Codec: "zstd", Known: true},
+			{Topic: "c", Codec: "unknown"}, {Topic: "d", Codec: "producer", Known: true},
+		}
+	})
+	r.want("left out of the saving: a (lz4).", "compressed them too: b (zstd).", "cannot read the compression.type of c.")
 }
 
 func TestNotices(t *testing.T) {
@@ -227,7 +264,7 @@ func TestLongListsAreCut(t *testing.T) {
 		r.pass(metrics.Produce, fmt.Sprint("topic-", i%100), i, i)
 		r.clients.Request(clients.Identity{ClientID: fmt.Sprint("client-", i)}, kmsg.Produce, 0)
 	}
-	r.want("Topic Produced Fetched topic-99 ", "92 more in /metrics", "1000 clients", "980 more in /clients", "bounded: 200")
+	r.want("Change Likely remedy topic-99 ", "85 more in /clients", "1000 clients", "980 more in /clients", "bounded: 200")
 	if got := r.get().Body.Len(); got > 32<<10 {
 		t.Errorf("the page has %d bytes", got)
 	}

@@ -10,7 +10,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 )
 
-// Tap is a Registerer that passes everything on, and keeps hold of the three
+// Tap is a Registerer that passes everything on, and keeps hold of the few
 // collectors behind the charts. Gathering the whole registry instead would stop
 // the world for the Go collector and copy every topic's series, all day long.
 // Registration must be over before the page runs.
@@ -30,7 +30,7 @@ func (t *Tap) Register(c prometheus.Collector) error {
 		return err
 	}
 	for desc := range stream(c.Describe) {
-		for _, name := range []string{batchBytes, codecCPU, upstreamErrors} {
+		for _, name := range []string{batchBytes, acceptedBytes, codecCPU, upstreamErrors} {
 			if strings.Contains(desc.String(), strconv.Quote(name)) { // a Desc tells its name in no other way
 				t.collectors[name] = c
 			}
@@ -54,6 +54,7 @@ func (t *Tap) Unregister(c prometheus.Collector) bool { return t.next.Unregister
 func (t *Tap) read(now time.Time) sample {
 	s := sample{at: now}
 	t.each(batchBytes, s.add)
+	t.each(acceptedBytes, s.add)
 	t.each(codecCPU, func(m *dto.Metric) {
 		if i := slices.Index(codecs, label(m, "codec")); i >= 0 {
 			s.cpu[i] += value(m)

@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,14 +15,14 @@ type view struct {
 	Mode                                   proxy.Mode
 	Notices                                []notice
 
-	Produce, Fetch saving
-	CPU            cpuTotal
-	Charts         []chart
-	Merging        merging
-	Topics         list[topicRow]
-	Codecs         []codecRow
-	Estimating     bool
-	Estimates      []estimates
+	Produce, Fetch  saving
+	CPU             cpuTotal
+	Charts          []chart
+	Merging         merging
+	Busiest, Topics list[usageRow]
+	Codecs          []codecRow
+	Estimating      bool
+	Estimates       []estimates
 
 	Rewriting bool
 	Rules     list[string]
@@ -53,10 +54,10 @@ func (p *Page) view(now time.Time) view {
 	families, _ := o.Metrics.Gather() // one failing collector should not hide the others, and /metrics logs it
 	m, lastMinute := newSnapshot(families), p.history.last(time.Minute)
 	var total flows
-	for _, series := range m[batchBytes] {
+	for _, series := range slices.Concat(m[batchBytes], m[acceptedBytes]) {
 		total.add(series)
 	}
-	known := o.Brokers()
+	known, report := o.Brokers(), o.Clients()
 	v := view{
 		Version: o.Version, Listen: o.Listen, Upstream: strings.Join(o.Upstream, ", "), Mode: o.Mode,
 		Uptime: duration(now.Sub(p.started)), Now: now.UTC().Format(time.DateTime) + " UTC",
@@ -65,13 +66,14 @@ func (p *Page) view(now time.Time) view {
 		CPU:     newCPUTotal(m, lastMinute),
 		Charts:  charts(p.history.last(longestSpan)),
 		Merging: newMerging(m),
-		Topics:  topics(m), Codecs: codecRows(m),
+		Busiest: cut(report.Usage.Clients, maxRanked, newUsageRow), Topics: topicRows(report.Usage.Topics, m),
+		Codecs:     codecRows(m),
 		Estimating: o.Estimate, Estimates: allEstimates(m),
 
 		Rewriting: m.sum("kproxy_rewrite_enabled") == 1,
 		Rules:     cut(*p.rules.Load(), maxRules, func(rule string) string { return visible(rule, maxRuleText) }),
 		Brokers:   brokers(known, now),
-		Clients:   newOldClients(o.Clients(), now),
+		Clients:   newOldClients(report, now),
 	}
 
 	warn := func(when bool, title, text string) {
@@ -90,5 +92,6 @@ func (p *Page) view(now time.Time) view {
 	warn(!v.Rewriting, "Rewriting is off.", "With rewrite.enabled false, kproxy changes only what a client or broker could not read.")
 	warn(failed > 0, "Required rewrites have failed.",
 		fmt.Sprintf("Partitions answered with an error since the start: %.0f. The log names client, topic and offset.", failed))
+	v.Notices = append(v.Notices, savingNotices(m)...)
 	return v
 }

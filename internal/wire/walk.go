@@ -27,6 +27,8 @@ type Visitor struct {
 	Partition func(index int32)
 	// Records must read exactly n bytes, which are of the latest topic.
 	Records func(r *Reader, n int)
+	// Error is for the partitions of a Fetch reply that have one.
+	Error func(code int16)
 }
 
 func (r *Reader) topic(version int16, v Visitor) {
@@ -104,15 +106,18 @@ func (r *Reader) acks(version int16) (acks int16, transactional bool) {
 	return r.Int16(), transactional
 }
 
-// WalkProduceReply goes through a reply from v5 on. It is plain if it surely
+// WalkProduceReply goes through a reply from v5 on. It is plain if it has no error, and surely
 // names no broker, which only the tagged fields at its very end can.
 func WalkProduceReply(r *Reader, version int16) (throttle time.Duration, plain bool) {
 	const recordErrors = 8
+	failed := false
 	r.skipReplyHeader(version >= produceFlexible)
 	for range r.each {
 		r.topic(version, Visitor{})
 		for range r.each {
-			r.Skip(4+2+3*8, nil) // its number, its error code, and three offsets or times
+			r.Int32() // its number
+			failed = r.Int16() != 0 || failed
+			r.Skip(3*8, nil) // three offsets or times
 			if version >= recordErrors {
 				for range r.each {
 					r.Int32()
@@ -126,7 +131,7 @@ func WalkProduceReply(r *Reader, version int16) (throttle time.Duration, plain b
 		r.endStruct()
 	}
 	throttle = millis(r.Int32())
-	return throttle, r.endStruct() == 0 && r.err == nil && r.Len() == 0
+	return throttle, r.endStruct() == 0 && r.err == nil && r.Len() == 0 && !failed
 }
 
 func millis(n int32) time.Duration { return time.Duration(max(n, 0)) * time.Millisecond }
@@ -193,8 +198,12 @@ func WalkFetchReply(r *Reader, version int16, v Visitor, edits FetchReplyEdits) 
 	for range r.each {
 		r.topic(version, v)
 		for range r.each {
-			r.Skip(4+2+3*8, nil) // its number, its error code, and three offsets
-			for range r.each {   // aborted transactions
+			r.Int32() // its number
+			if code := r.Int16(); code != 0 && v.Error != nil {
+				v.Error(code)
+			}
+			r.Skip(3*8, nil)   // three offsets
+			for range r.each { // aborted transactions
 				r.Skip(2*8, nil)
 				r.endStruct()
 			}

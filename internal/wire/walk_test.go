@@ -266,7 +266,7 @@ func TestNoOtherRequestIsOneWay(t *testing.T) {
 	})
 }
 
-func TestAProduceReplyIsPlainUnlessItEndsInTags(t *testing.T) {
+func TestAProduceReplyIsPlainUnlessItHasAnErrorOrEndsInTags(t *testing.T) {
 	everyVersion(t, kmsg.Produce, 5, func(s sample) {
 		frame, resp := s.reply(kmsg.Produce), &kmsg.ProduceResponse{Version: s.version}
 		tags := s.must(DecodeReply(frame, resp))
@@ -284,6 +284,13 @@ func TestAProduceReplyIsPlainUnlessItEndsInTags(t *testing.T) {
 		}
 
 		resp.Brokers, resp.UnknownTags = nil, kmsg.Tags{}
+		for _, t := range resp.Topics {
+			for i, p := range t.Partitions {
+				if t.Partitions[i].ErrorCode = 0; plain && p.ErrorCode != 0 {
+					s.Fatalf("error %d would go unnoticed", p.ErrorCode)
+				}
+			}
+		}
 		frame, _ = AppendReply(nil, 7, tags, resp)
 		s.pass(frame, walk)
 		s.same("plain without tags", plain, true)
