@@ -68,7 +68,7 @@ func savingNotices(m snapshot) (notices []notice) {
 			notices = append(notices, notice{title, fmt.Sprintf(format, listed(names))})
 		}
 	}
-	add(brokerErrors(m, "Produce"), "Brokers have refused writes.", "Those count as no saving. Partitions answered with an error since the start: %s.")
+	add(refusals(m), "Brokers have refused writes.", "Those count as no saving. Partitions answered with an error since the start: %s.")
 	add(overridden, "The broker undoes a produce rule.", "These topics have their own compression.type, so the rule's codec only costs CPU, "+
 		"and they are left out of the saving: %s. Set it to producer, or take them out of the rule.")
 	add(own, "Some topics are left out of the saving.", "They have their own compression.type, so the broker would have compressed them too: %s.")
@@ -77,12 +77,12 @@ func savingNotices(m snapshot) (notices []notice) {
 	return notices
 }
 
-// brokerErrors lists an API's with their counts, the commonest first.
-func brokerErrors(m snapshot, api string) (names []string) {
+// refusals lists the errors of writes with their counts, the commonest first. A leader's move is routine.
+func refusals(m snapshot) (names []string) {
 	all := slices.Clone(m["kproxy_broker_errors_total"])
 	slices.SortStableFunc(all, func(a, b *dto.Metric) int { return cmp.Compare(value(b), value(a)) })
 	for _, series := range all {
-		if label(series, "api") == api && value(series) > 0 {
+		if label(series, "api") == "Produce" && label(series, "error") != "NOT_LEADER_OR_FOLLOWER" && value(series) > 0 {
 			names = append(names, fmt.Sprintf("%s (%s)", label(series, "error"), count(value(series))))
 		}
 	}
