@@ -74,8 +74,7 @@ func (x *exchange) merge(f *relay.Frame) (merged, tiny bool, _ error) {
 	x.shared.Metrics.AddNotMerged(string(reason), 1)
 	for i := range m.write.Batches {
 		if b := &m.write.Batches[i]; b.CPU > 0 {
-			label := x.shared.Metrics.TopicLabel(x.shared.topics.name(b.To.Topic, b.To.TopicID), false)
-			x.shared.Metrics.Usage().Add(usage.Produce, x.name, label, &usage.Part{CPU: b.CPU})
+			x.countApart(metrics.Produce, x.shared.topics.name(b.To.Topic, b.To.TopicID), &usage.Part{CPU: b.CPU})
 		}
 	}
 	worthCompressing := func(b merge.Batch) bool { return b.Plain == nil || merge.WorthCompressing(len(b.Plain), b.Codec) }

@@ -370,7 +370,7 @@ func (p *produceExchange) reply(f *relay.Frame) error {
 	if !x.translated() && x.version >= firstWalked && len(p.withheld) == 0 {
 		if throttle, plain := wire.WalkProduceReply(new(f.Peek()), x.version); plain {
 			x.throttle(throttle)
-			p.countReply(nil)
+			p.countReply()
 			return f.Pass(nil)
 		}
 	}
@@ -379,7 +379,8 @@ func (p *produceExchange) reply(f *relay.Frame) error {
 	if err != nil {
 		return err
 	}
-	p.countReply(resp.Topics)
+	p.markRefused(resp)
+	p.countReply()
 	rerouted, err := x.reroute(resp)
 	if err != nil {
 		return err
@@ -392,27 +393,34 @@ func (p *produceExchange) reply(f *relay.Frame) error {
 	return x.replyWith(in, resp)
 }
 
-// countReply counts the errors among topics, and the writes as refused or accepted.
-func (p *produceExchange) countReply(topics []kmsg.ProduceResponseTopic) {
-	x := p.x
-	if !p.listed.Load() { // the broker has answered before the request's end
-		return
-	}
+// markRefused counts the errors in resp.
+func (p *produceExchange) markRefused(resp *kmsg.ProduceResponse) {
 	refused := map[merge.Partition]bool{}
-	for _, t := range topics {
+	for _, t := range resp.Topics {
 		for _, part := range t.Partitions {
 			if part.ErrorCode != 0 {
 				topic := topicKey{t.Topic, t.TopicID}
 				refused[topic.at(part.Partition)] = true
-				x.countBrokerError(metrics.Produce, topic, part.ErrorCode)
+				p.x.countBrokerError(metrics.Produce, topic, part.ErrorCode)
 			}
 		}
 	}
-	for i := 0; i < len(p.writes) && len(refused) > 0; i++ {
-		w := &p.writes[i]
-		w.refused = refused[w.at(w.partition)]
+	writes := p.sent()
+	for i, w := range writes {
+		writes[i].refused = refused[w.at(w.partition)]
 	}
-	x.countAnswered(x.client.acknowledgedTraffic().flow, p.writes, true)
+}
+
+// sent returns nothing if the broker has answered before the request's end.
+func (p *produceExchange) sent() []carried {
+	if !p.listed.Load() {
+		return nil
+	}
+	return p.writes
+}
+
+func (p *produceExchange) countReply() {
+	p.x.countAnswered(p.x.client.acknowledgedTraffic().flow, p.sent(), true)
 }
 
 // addWithheld keeps to one entry for each topic, since old clients index by it.

@@ -51,14 +51,14 @@ func (c *carried) describe(broker []byte, client ...[]byte) {
 func (x *exchange) countFetched(c *carried) {
 	topic := x.client.fetched.flow.Topic(c.name, true)
 	topic.AddBytes(c.ClientBytes, c.BrokerBytes)
-	x.shared.Metrics.Usage().Add(usage.Fetch, x.name, topic.Label, &c.Part)
+	x.client.fetched.flow.Usage.Add(x.name, topic.Label, &c.Part)
 }
 
 // countAnswered counts writes once their outcome is known. With acks=0 it never will be,
 // so they count as accepted, and Metadata has to tell whether their topic exists.
 func (x *exchange) countAnswered(flow *metrics.Flow, writes []carried, acknowledged bool) {
 	for len(writes) > 0 {
-		w, n := writes[0], 1
+		w, n := &writes[0], 1
 		for ; n < len(writes) && writes[n].topicKey == w.topicKey && writes[n].refused == w.refused && writes[n].unlabelled == w.unlabelled; n++ {
 			w.Add(&writes[n].Part)
 		}
@@ -67,7 +67,7 @@ func (x *exchange) countAnswered(flow *metrics.Flow, writes []carried, acknowled
 		if w.unlabelled {
 			topic.AddBytes(w.ClientBytes, w.BrokerBytes)
 		}
-		x.shared.Metrics.Usage().Add(usage.Produce, x.name, topic.Label, &w.Part)
+		flow.Usage.Add(x.name, topic.Label, &w.Part)
 		switch {
 		case w.refused:
 		case w.ClientBytes == w.BrokerBytes || !x.rules.ChangesProduce && !x.rules.MergesProduce:
@@ -90,11 +90,12 @@ func (x *exchange) ruleCodec(topic string) string {
 
 // countError counts a partition that the client is given an error for.
 func (x *exchange) countError(dir metrics.Direction, topic string) {
-	d := usage.Fetch
-	if dir == metrics.Produce {
-		d = usage.Produce
-	}
-	x.shared.Metrics.Usage().Add(d, x.name, x.shared.Metrics.TopicLabel(topic, false), &usage.Part{Errors: 1})
+	x.countApart(dir, topic, &usage.Part{Errors: 1})
+}
+
+// countApart is for what is rare, and comes with no batch. Either loop may call it.
+func (x *exchange) countApart(dir metrics.Direction, topic string, part *usage.Part) {
+	x.shared.Metrics.Meter(dir).Add(x.name, x.shared.Metrics.TopicLabel(topic, false), part)
 }
 
 // countBrokerError is countError for one that is the broker's.

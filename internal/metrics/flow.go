@@ -1,10 +1,17 @@
 package metrics
 
-import "github.com/prometheus/client_golang/prometheus"
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"kproxy/internal/usage"
+)
 
 // Flow counts one client's batches in one direction, for one goroutine at a time. It
 // keeps the series that it used last: looking them up costs as much as a small request.
 type Flow struct {
+	// Usage counts by client and by topic.
+	Usage *usage.Meter
+
 	metrics        *Metrics
 	direction      Direction
 	client, broker side
@@ -19,7 +26,7 @@ type side struct {
 // Flow returns that of a client in a zone.
 func (m *Metrics) Flow(d Direction, zone string) *Flow {
 	return &Flow{
-		metrics: m, direction: d,
+		Usage: m.Meter(d), metrics: m, direction: d,
 		client: side{zone: m.zoneBytes.WithLabelValues(string(d), string(Client), zone)},
 		broker: side{zone: m.zoneBytes.WithLabelValues(string(d), string(Broker), zone)},
 	}

@@ -65,6 +65,14 @@ func (c usageCollector) Collect(out chan<- prometheus.Metric) {
 // Usage returns the table behind the series by client.
 func (m *Metrics) Usage() *usage.Table { return m.usage }
 
+// Meter returns one of that table's.
+func (m *Metrics) Meter(d Direction) *usage.Meter {
+	if d == Produce {
+		return m.usage.Meter(usage.Produce)
+	}
+	return m.usage.Meter(usage.Fetch)
+}
+
 // TopicCodec is a topic's compression.type. Several may have one label for Topic.
 type TopicCodec struct {
 	Topic, Codec      string

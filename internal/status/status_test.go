@@ -62,7 +62,7 @@ func (r *rig) pass(d metrics.Direction, topic string, client, broker int) {
 		series.AddAccepted(client, broker)
 		direction = usage.Produce
 	}
-	r.metrics.Usage().Add(direction, "app", series.Label, &usage.Part{Batches: 1, Records: 1, ClientBytes: client, BrokerBytes: broker})
+	r.metrics.Usage().Meter(direction).Add("app", series.Label, &usage.Part{Batches: 1, Records: 1, ClientBytes: client, BrokerBytes: broker})
 }
 
 func (r *rig) get() *httptest.ResponseRecorder {
@@ -185,7 +185,7 @@ func TestRefusedWritesAreNoSaving(t *testing.T) {
 	flow.AddBatches(metrics.Client, "none", "v2", 1, 1000)
 	flow.AddBatches(metrics.Broker, "zstd", "v2", 1, 70)
 	flow.Topic("orders", true).AddBytes(1000, 70)
-	r.metrics.Usage().Add(usage.Produce, "app", "orders", &usage.Part{Batches: 1, Records: 1, ClientBytes: 1000, BrokerBytes: 70, Errors: 1})
+	r.metrics.Usage().Meter(usage.Produce).Add("app", "orders", &usage.Part{Batches: 1, Records: 1, ClientBytes: 1000, BrokerBytes: 70, Errors: 1})
 	r.metrics.AddBrokerErrors("Produce", "MESSAGE_TOO_LARGE", 1)
 	r.metrics.AddBrokerErrors("Produce", "INVALID_RECORD", 0)
 	r.want("since the start: MESSAGE_TOO_LARGE (1).", "app produce 1 kB 1 none no 1 Fix the errors")

@@ -115,9 +115,11 @@ func (f *flow) endRound() {
 }
 
 type account struct {
-	flows [2]flow
+	// own is true while it is one client's.
+	own bool
 	// weight is its client-side bytes, of which half are forgotten in each round.
 	weight float64
+	flows  [2]flow
 }
 
 // candidate is a client that has no account.
@@ -142,28 +144,49 @@ func NewTable(maxClients int) *Table {
 	return &Table{maxClients: maxClients, clients: map[string]*account{}, topics: map[string]*account{}, candidates: map[string]*candidate{}}
 }
 
-// Add counts a Part for a topic, and for the client with that Name.
-func (t *Table) Add(d Direction, client, topic string, p *Part) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	a := t.topics[topic]
-	if a == nil {
-		a = &account{}
-		t.topics[topic] = a
-	}
-	a.flows[d].current.add(p)
-	t.weigh(client, float64(p.ClientBytes)).flows[d].current.add(p)
+// A Meter adds to a Table for one goroutine at a time. It keeps the accounts that it
+// used last: looking them up would cost as much as all the rest.
+type Meter struct {
+	table         *Table
+	direction     Direction
+	client, topic named
 }
 
-// weigh adds to a client's weight, and returns the account that it is counted in.
-func (t *Table) weigh(client string, bytes float64) *account {
+type named struct {
+	name string
+	*account
+}
+
+// Meter returns one for a direction.
+func (t *Table) Meter(d Direction) *Meter { return &Meter{table: t, direction: d} }
+
+// Add counts a Part for a topic, and for the client with that Name.
+func (m *Meter) Add(client, topic string, p *Part) {
+	t := m.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if m.topic.account == nil || m.topic.name != topic {
+		if t.topics[topic] == nil {
+			t.topics[topic] = &account{}
+		}
+		m.topic = named{topic, t.topics[topic]}
+	}
+	if m.client.account == nil || m.client.name != client || !m.client.own {
+		m.client = named{client, t.accountOf(client, float64(p.ClientBytes))}
+	}
+	m.client.weight += float64(p.ClientBytes)
+	m.client.flows[m.direction].current.add(p)
+	m.topic.flows[m.direction].current.add(p)
+}
+
+// accountOf returns the one that a client is counted in. If that is not its own, bytes add to its weight as a candidate.
+func (t *Table) accountOf(client string, bytes float64) *account {
 	a := t.clients[client]
 	if a == nil && len(t.clients) < t.maxClients {
-		a = &account{}
+		a = &account{own: true}
 		t.clients[client] = a
 	}
 	if a != nil {
-		a.weight += bytes
 		return a
 	}
 	c := t.candidates[client]
@@ -232,9 +255,10 @@ func (t *Table) promote() {
 			return
 		}
 		if c.again {
+			t.clients[lightest[0]].own = false
 			delete(t.clients, lightest[0])
 			delete(t.candidates, name)
-			t.clients[name], lightest = &account{weight: c.weight}, lightest[1:]
+			t.clients[name], lightest = &account{own: true, weight: c.weight}, lightest[1:]
 		}
 	}
 }

@@ -36,7 +36,7 @@ func TestIDsThatDifferInCountersOrUUIDsAreOne(t *testing.T) {
 }
 
 func send(t *Table, client string, bytes int) {
-	t.Add(Produce, client, "orders", &Part{Batches: 1, Records: 1, ClientBytes: bytes, BrokerBytes: bytes})
+	t.Meter(Produce).Add(client, "orders", &Part{Batches: 1, Records: 1, ClientBytes: bytes, BrokerBytes: bytes})
 }
 
 func names(t *Table) (names []string) {
@@ -74,8 +74,9 @@ func TestAHeavyClientGetsItsRowAmidAFloodOfShortLivedOnes(t *testing.T) {
 
 func TestClientsAlikeDoNotTakeTurnsAndOneThatStopsMakesRoom(t *testing.T) {
 	table := NewTable(1)
+	first, write := table.Meter(Produce), &Part{ClientBytes: 1000}
 	for range 10 {
-		send(table, "first", 1000)
+		first.Add("first", "orders", write)
 		send(table, "second", 1500)
 		table.endRound()
 	}
@@ -88,6 +89,10 @@ func TestClientsAlikeDoNotTakeTurnsAndOneThatStopsMakesRoom(t *testing.T) {
 	}
 	if got := names(table); !slices.Equal(got, []string{Other, "second"}) {
 		t.Errorf("the rows are %q", got)
+	}
+	before := table.Report().Clients[0]
+	if first.Add("first", "orders", write); table.Report().Clients[0].ClientBytes != before.ClientBytes+1000 {
+		t.Error("a client that has lost its row is not counted with the others")
 	}
 }
 
@@ -117,7 +122,7 @@ func TestRemedies(t *testing.T) {
 		{Fetch, batch(codec.LZ4, 100, 8000, 8000), None},
 	} {
 		table := NewTable(1)
-		table.Add(c.Direction, "app", "orders", &c.Part)
+		table.Meter(c.Direction).Add("app", "orders", &c.Part)
 		if r := table.Report(); r.Clients[0].Remedy != c.want || r.Topics[0].Remedy != c.want {
 			t.Errorf("case %d: %+v, want %s", i, r, c.want)
 		}
@@ -131,7 +136,7 @@ func TestARemedyGoesOnceItIsTaken(t *testing.T) {
 		table.endRound()
 	}
 	for range 6 {
-		table.Add(Produce, "app", "orders", &Part{Codec: codec.Zstd, Batches: 1, Records: 50, ClientBytes: 2000, BrokerBytes: 2000})
+		table.Meter(Produce).Add("app", "orders", &Part{Codec: codec.Zstd, Batches: 1, Records: 50, ClientBytes: 2000, BrokerBytes: 2000})
 		table.endRound()
 	}
 	for range 100 {
