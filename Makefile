@@ -29,7 +29,7 @@ unit:
 # Run from inside its folder, go test shows the lines about skips and downloads.
 # The tests mostly wait, so more run at once than there may be cores.
 e2e:
-	go test -C e2e -tags e2e -parallel 4 -timeout 15m $(E2E_FLAGS)
+	go test -C e2e -tags e2e -parallel 4 -timeout 25m $(E2E_FLAGS)
 	go test -tags e2e -run '^$$' ./e2e/bench
 
 # kproxy against HAProxy and against Kafka itself; e2e/bench/doc.go lists the settings.

@@ -130,7 +130,7 @@ func BenchmarkRecompress(b *testing.B) {
 					in = batchtest.Reseal(append(in[:61], s2.EncodeSnappy(nil, plain[61:])...))
 				}
 				library := newBare(len(plain) - 61)
-				ours := caller(b, rewriter.Produce, rewrite.Partition{Records: in, Policy: rewrite.Policy{Target: job.to}})
+				ours := caller(b, rewriter.Produce, rewrite.Partition{Records: in, Policy: rewrite.Policy{Target: job.to, NoTranscode: true}})
 				var ourTime, bareTime time.Duration
 				for b.Loop() {
 					start := time.Now()
