@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -85,6 +86,7 @@ func TestOnlyTheRefusedPartitionIsLeftOut(t *testing.T) {
 				r.await(1, "broker_errors_total", "api=Produce", "error=NOT_LEADER_OR_FOLLOWER")
 				r.await(2, "client_errors_total", "direction=produce", "client_id=test")
 				r.await(45, "client_records_total")
+				r.await(45, "topic_records_total", "topic=orders")
 			})
 		}
 	}
@@ -133,10 +135,10 @@ func TestAnIdleConsumerKeepsItsLongPoll(t *testing.T) {
 	t.Parallel()
 	for _, version := range []int16{2, 12} {
 		r := start(t, gathering())
-		c := r.dial()
+		c, ownMinimum := r.dial(), int32(1)
 		waits := func() int32 {
 			req := brokertest.Fetch(version, 0)
-			req.MinBytes, req.MaxWaitMillis = 1, 600_000
+			req.MinBytes, req.MaxWaitMillis = ownMinimum, 600_000
 			c.Do(req)
 			return (r.upstreamFetch().MaxWaitMillis + 30_000) / 60_000
 		}
@@ -144,8 +146,12 @@ func TestAnIdleConsumerKeepsItsLongPoll(t *testing.T) {
 		equal(t, "minutes after an empty reply", waits(), 10)
 		r.broker.SetLog(0, text(codec.None, 0, 1))
 		equal(t, "minutes for the first record", waits(), 10)
+		equal(t, "minutes after one record, which may be a trickle", waits(), 10)
 		equal(t, "minutes once records come", waits(), 1)
 		equal(t, "minutes while they do", waits(), 1)
+		ownMinimum = 10_000
+		equal(t, "minutes with a minimum of its own", waits(), 1)
+		equal(t, "minutes once gathering has brought less than that", waits(), 10)
 	}
 }
 
@@ -176,4 +182,41 @@ func TestASlowClientIsNotTheBrokersTime(t *testing.T) {
 	c.Receive()
 	c.Receive()
 	wantQuick(r, "Heartbeat", 1)
+}
+
+func TestABrokerThatLeavesARequestUnreadHasThatTime(t *testing.T) {
+	t.Parallel()
+	const slow = 300 * time.Millisecond
+	r := start(t, proxy.Options{})
+	c := r.dial()
+	resume := r.broker.Hold(kmsg.Heartbeat)
+	c.Send(ping())
+	r.awaitRequests(1, kmsg.Heartbeat)
+	go func() {
+		r.await(1, "requests_total", "api=Produce")
+		time.Sleep(2 * slow)
+		resume()
+	}()
+	c.Send(brokertest.Produce(9, make([]byte, 32<<20)))
+	c.Receive()
+	c.Receive()
+	if took := r.series("upstream_duration_seconds", "api=Produce")[0].GetHistogram().GetSampleSum(); took < slow.Seconds() {
+		t.Errorf("the broker is said to have taken %v s", took)
+	}
+}
+
+func TestOneWayWritesToNoTopicAreNoSaving(t *testing.T) {
+	t.Parallel()
+	r := start(t, producing(to(codec.Zstd)))
+	r.broker.Answer(&kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{
+		{ResourceName: "missing", ErrorCode: kerr.UnknownTopicOrPartition.Code},
+	}})
+	c, sent := r.dial(), text(codec.None, 0, 100)
+	for _, topic := range []string{strings.Repeat("x", 1000), "missing"} {
+		req := brokertest.OneWay(9, sent)
+		req.Topics[0].Topic = topic
+		c.Send(req)
+	}
+	r.await(2*len(sent), "accepted_bytes_total", "peer=broker")
+	equal(t, "topics with a setting", r.metric("topic_codec_info"), 0)
 }

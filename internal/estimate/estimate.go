@@ -29,6 +29,7 @@ const (
 	sampleBytes, maxSampleBytes = 32 << 10, 2 << 20
 	maxRawBytes                 = 4 << 20
 	shortestPause               = 20 * time.Millisecond
+	mostSkipped                 = 16
 	// longestClaim keeps a client that stalls inside a sample from ending all sampling.
 	longestClaim = 10 * time.Second
 )
@@ -63,12 +64,14 @@ type sampler struct {
 	due atomic.Int64
 	// largest is about the largest offer of late.
 	largest atomic.Int64
+	// skip is how many offers to let pass once a sample is due. Else the first of each burst would stand for all of it.
+	skip atomic.Int64
 }
 
 // picks decides about an offer by chance, so that samples stand for the bytes
-// that pass and not for the frames: of a large one, a sample holds only the start.
-func (s *sampler) picks(size int) bool {
-	weight, largest := int64(max(size, sampleBytes)), s.largest.Load()
+// that pass and not for the frames: of a large one, a sample holds only the start, or its first batch.
+func (s *sampler) picks(size, first int) bool {
+	weight, largest := int64(max(size, sampleBytes))*sampleBytes/int64(max(first, sampleBytes)), s.largest.Load()
 	s.largest.Store(max(weight, largest-largest/512)) // a lost update does no harm
 	return weight >= largest || rand.Int64N(largest) < weight
 }
@@ -95,17 +98,21 @@ func (e *Estimator) sampler(dir metrics.Direction) *sampler {
 
 // Offer copies the start of a records field if a sample is due. It never blocks.
 func (e *Estimator) Offer(dir metrics.Direction, records []byte) {
-	if first, err := record.Next(records); err == nil && len(first) <= maxSampleBytes && e.Claim(dir, len(records)) {
+	if first, err := record.Next(records); err == nil && len(first) <= maxSampleBytes && e.Claim(dir, len(records), len(first)) {
 		e.Submit(dir, bytes.Clone(record.Prefix(records, sampleBytes)))
 	}
 }
 
-// Claim is Offer for a field of size bytes that is still arriving. If it returns
-// true, the caller copies batches for as long as they fit, and calls Submit.
-func (e *Estimator) Claim(dir metrics.Direction, size int) bool {
+// Claim is Offer for a field of size bytes that is still arriving, and whose first batch has first.
+// If it returns true, the caller copies batches for as long as they fit, and calls Submit.
+func (e *Estimator) Claim(dir metrics.Direction, size, first int) bool {
 	s, now := e.sampler(dir), time.Since(e.epoch)
 	due := s.due.Load()
-	return s.picks(size) && int64(now) >= due && s.due.CompareAndSwap(due, int64(now+longestClaim))
+	if !s.picks(size, first) || int64(now) < due || s.skip.Add(-1) >= 0 || !s.due.CompareAndSwap(due, int64(now+longestClaim)) {
+		return false
+	}
+	s.skip.Store(rand.Int64N(mostSkipped))
+	return true
 }
 
 // Fits reports whether a sample that has n bytes takes a batch of size more.
@@ -115,6 +122,7 @@ func Fits(n, size int) bool { return n+size <= sampleBytes || n == 0 && size <= 
 func (e *Estimator) Submit(dir metrics.Direction, batches []byte) {
 	if len(batches) == 0 {
 		e.sampler(dir).due.Store(0)
+		e.sampler(dir).skip.Store(0)
 		return
 	}
 	select {

@@ -48,19 +48,37 @@ func TestASampleThatCannotBeReadCountsForNoCodec(t *testing.T) {
 
 func TestSamplesStandForBytesAndNotForFrames(t *testing.T) {
 	const small, large = 1000, 1 << 20
-	var l sampler
-	var sampled [2]int
-	for range 2000 {
-		for range 100 {
-			if l.picks(small) {
-				sampled[0] += small
+	for _, first := range []int{small, large} { // the large frames have many batches, or one
+		var l sampler
+		var sampled [2]int
+		for range 2000 {
+			for range 100 {
+				if l.picks(small, small) {
+					sampled[0] += small
+				}
+			}
+			if l.picks(large, first) {
+				sampled[1] += max(first, sampleBytes)
 			}
 		}
-		if l.picks(large) {
-			sampled[1] += sampleBytes
+		if got, want := float64(sampled[0])/float64(sampled[1]), 100.0*small/large; got < 0.8*want || got > 1.3*want {
+			t.Errorf("small frames are %.3f of the large ones in the samples, and %.3f in the traffic", got, want)
 		}
 	}
-	if got, want := float64(sampled[0])/float64(sampled[1]), 100.0*small/large; got < 0.8*want || got > 1.3*want {
-		t.Errorf("small frames are %.3f of the large ones in the samples, and %.3f in the traffic", got, want)
+}
+
+func TestTheFirstOfABurstDoesNotStandForAllOfIt(t *testing.T) {
+	const bursts, frames = 20_000, 3
+	e, firsts, samples := New(metrics.New(nil, metrics.Options{}), slog.Default()), 0.0, 0.0
+	for range bursts {
+		e.produce.due.Store(0)
+		for i := range frames {
+			if e.Claim(metrics.Produce, 1000, 1000) {
+				firsts, samples = firsts+float64(1-min(i, 1)), samples+1
+			}
+		}
+	}
+	if share := firsts / samples; share > 0.45 {
+		t.Errorf("the first of three is %.2f of the samples", share)
 	}
 }

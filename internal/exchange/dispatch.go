@@ -148,7 +148,9 @@ type Client struct {
 
 	// These belong to the reply loop.
 	replyTurn uint
-	fetched   traffic
+	// lastFetched is when a held reply last had records.
+	lastFetched time.Time
+	fetched     traffic
 	// acknowledged is for the writes that are counted with their replies, or nil.
 	acknowledged *traffic
 }

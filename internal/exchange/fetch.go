@@ -157,9 +157,8 @@ type fetchExchange struct {
 	size fetchSize
 	// spareBytes is what is left for raiseHardLimits to give.
 	spareBytes int
-	// asked is when it came, and gathers is true if its minimum has been raised.
-	asked   time.Time
-	gathers bool
+	// ownMinBytes is the client's, if kproxy has raised it.
+	ownMinBytes int32
 }
 
 func (x *exchange) heldFetch(f *relay.Frame) error {
@@ -184,7 +183,7 @@ func (x *exchange) heldFetch(f *relay.Frame) error {
 			}
 		}
 	}
-	fx := &fetchExchange{x: x, req: req, size: x.client.fetchLimit.next(x.shared, int(req.MaxBytes)), asked: time.Now()}
+	fx := &fetchExchange{x: x, req: req, size: x.client.fetchLimit.next(x.shared, int(req.MaxBytes))}
 	// A broker before Kafka 4 keeps zstd topics from old versions. One that serves
 	// v0-3 is left to do so until it says that it cannot, or its wrappers would
 	// stand in the way of merging.
@@ -282,9 +281,25 @@ func (fx *fetchExchange) raiseMinBytes() {
 	c.smallestLimit = smallest
 
 	if minBytes = min(minBytes, int(min(smallest, req.MaxBytes)/2)); minBytes > int(req.MinBytes) && !fx.x.client.idle.Load() {
-		req.MinBytes, fx.gathers = int32(minBytes), true
+		req.MinBytes, fx.ownMinBytes = int32(minBytes), req.MinBytes
 		req.MaxWaitMillis = int32(min(int64(req.MaxWaitMillis), int64(max(fx.x.rules.MaxWait/time.Millisecond, 1))))
 	}
+}
+
+// notePace decides whether the next fetch is to gather. One that brought less than the client's own
+// would have is an extra request, so gathering resumes only once records come within max_wait of each other.
+func (fx *fetchExchange) notePace(d *delivery) {
+	c, rules, now := fx.x.client, fx.x.rules, d.in.frame.Arrived()
+	if d.fetched == 0 {
+		c.idle.Store(true)
+		return
+	}
+	if c.idle.Load() {
+		c.idle.Store(now.Sub(c.lastFetched) > rules.MaxWait && d.fetched < rules.MinBytes)
+	} else {
+		c.idle.Store(d.fetched < int(fx.ownMinBytes))
+	}
+	c.lastFetched = now
 }
 
 // mayDowngrade reports whether a format rule may lower this client's batches.
@@ -329,7 +344,7 @@ func (fx *fetchExchange) reply(f *relay.Frame) error {
 
 func (fx *fetchExchange) finish(d *delivery, resp *kmsg.FetchResponse) error {
 	fx.x.fitThrottle(resp)
-	fx.x.client.idle.Store(len(d.parts) == 0 || !fx.gathers && d.in.frame.Arrived().Sub(fx.asked) > fx.x.rules.MaxWait && d.fetched < fx.x.rules.MinBytes)
+	fx.notePace(d)
 	limit := &fx.x.client.fetchLimit
 	limit.grow(fx.size, d) // first, since the next request may come before the write has returned
 	err := d.reply(resp)

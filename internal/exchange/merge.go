@@ -312,13 +312,13 @@ func (m *mergeExchange) count() {
 		b := &m.write.Batches[i]
 		topic := topicKey{x.shared.topics.name(b.To.Topic, b.To.TopicID), b.To.TopicID}
 		x.countBatches(t, metrics.Broker, []rewrite.Batches{{Format: rewrite.V2, Codec: b.Stored.Codec, Count: b.Stored.Batches, Bytes: b.Stored.Bytes}})
-		x.countAnswered(t.flow, []carried{{topicKey: topic, refused: b.Reply.ErrorCode != 0, unlabelled: true, Part: usage.Part{
-			Codec: b.Codec, Merged: b.Shared, Batches: 1, Records: field.count, ClientBytes: field.size, BrokerBytes: b.Stored.Bytes, CPU: b.CPU,
-		}}}, true)
 		if b.Unsent {
 			x.countError(metrics.Produce, topic.name)
 		} else if b.Reply.ErrorCode != 0 {
 			x.countBrokerError(metrics.Produce, topic, b.Reply.ErrorCode)
 		}
+		x.countAnswered(t.flow, []carried{{topicKey: topic, refused: b.Reply.ErrorCode != 0, unlabelled: true, Part: usage.Part{
+			Codec: b.Codec, Merged: b.Shared, Batches: 1, Records: field.count, ClientBytes: field.size, BrokerBytes: b.Stored.Bytes, CPU: b.CPU,
+		}}}, true)
 	}
 }

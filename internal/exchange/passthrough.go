@@ -72,7 +72,8 @@ func (p *passthrough) records(r *wire.Reader, n int) {
 		p.parts, p.listed = append(p.parts, carried{topicKey: topic, partition: p.partition}), true
 	}
 	sum, estimator := &p.parts[len(p.parts)-1], p.x.shared.Estimator
-	claimed := p.fields == p.offered && estimator != nil && estimator.Claim(p.dir, n)
+	_, first := record.Outline(r.Peek(min(n, record.HeaderLen)), n)
+	claimed := p.fields == p.offered && estimator != nil && estimator.Claim(p.dir, n, first)
 	p.fields++
 
 	var sample []byte

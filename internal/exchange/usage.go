@@ -22,11 +22,11 @@ type carried struct {
 
 // addBatch counts one on the client's side. Only its header need be at hand.
 func (c *carried) addBatch(b record.Batch) {
-	c.Batches++
-	if b.Legacy() { // a wrapper's count is compressed
-		c.Records, c.Codec = c.Records+1, b.Codec()
-	} else if !b.Control() {
-		c.Records, c.Codec, c.Sequenced = c.Records+max(b.Count(), 0), b.Codec(), b.Sequenced()
+	switch {
+	case b.Legacy(): // a wrapper's count is compressed
+		c.Batches, c.Records, c.Codec = c.Batches+1, c.Records+1, b.Codec()
+	case !b.Control():
+		c.Batches, c.Records, c.Codec, c.Sequenced = c.Batches+1, c.Records+max(b.Count(), 0), b.Codec(), b.Sequenced()
 	}
 }
 
@@ -67,6 +67,9 @@ func (x *exchange) countAnswered(flow *metrics.Flow, writes []carried, acknowled
 		if w.unlabelled {
 			topic.AddBytes(w.ClientBytes, w.BrokerBytes)
 		}
+		if x.rules.MergesProduce {
+			_, w.Merges = x.rules.Merging(w.name)
+		}
 		flow.Usage.Add(x.name, topic.Label, &w.Part)
 		switch {
 		case w.refused:
@@ -100,7 +103,12 @@ func (x *exchange) countApart(dir metrics.Direction, topic string, part *usage.P
 
 // countBrokerError is countError for one that is the broker's.
 func (x *exchange) countBrokerError(dir metrics.Direction, topic topicKey, code int16) {
-	x.countError(dir, x.shared.topics.name(topic.name, topic.id))
+	name := x.shared.topics.name(topic.name, topic.id)
+	switch code {
+	case kerr.MessageTooLarge.Code, kerr.RecordListTooLarge.Code, kerr.InvalidRecord.Code, kerr.InvalidTimestamp.Code:
+		x.shared.Metrics.TopicLabel(name, true) // a broker judges records only for a topic that exists
+	}
+	x.countError(dir, name)
 	x.shared.Metrics.AddBrokerErrors(x.header.Key.Name(), errorName(code), 1)
 }
 

@@ -128,6 +128,8 @@ type Frame struct {
 	begun   bool
 	held    []byte
 	arrived time.Time
+	// arriving is how long streaming has waited for more of it.
+	arriving time.Duration
 }
 
 // Head returns what has arrived, and costs nothing. It is a window's worth at least.
@@ -272,7 +274,9 @@ func (f *rest) More(unread, need int) ([]byte, error) {
 	if f.left > sock.WindowBytes {
 		p.from.Widen()
 	}
+	start := time.Now()
 	_, err := p.from.Peek(need)
+	f.arriving += time.Since(start)
 	head := (*Frame)(f).Head()
 	f.given = len(head)
 	return head, wire.NoEOF(err)

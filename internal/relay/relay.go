@@ -106,7 +106,7 @@ type Conn struct {
 type pending struct {
 	header wire.Header
 	sent   time.Time
-	// arriving is how long the request then took to come from the client.
+	// arriving is how long kproxy then waited for the client to send the rest.
 	arriving atomic.Int64
 	handle   Handler
 	// promise, if set, gives the reply, and the broker owes none.
@@ -221,7 +221,7 @@ func (c *Conn) Forward(f *Frame, walk func(*wire.Reader) error, reply Handler) e
 		return err
 	}
 	if f.begun && p != nil {
-		defer func() { p.arriving.Store(int64(time.Since(p.sent))) }() // its end has yet to be written
+		defer func() { p.arriving.Store(int64(f.arriving)) }() // its end has yet to be written
 	}
 	return f.Pass(walk)
 }

@@ -69,9 +69,9 @@ func savingNotices(m snapshot) (notices []notice) {
 		}
 	}
 	add(refusals(m), "Brokers have refused writes.", "Those count as no saving. Partitions answered with an error since the start: %s.")
-	add(overridden, "The broker undoes a produce rule.", "These topics have their own compression.type, so the rule's codec only costs CPU, "+
-		"and they are left out of the saving: %s. Set it to producer, or take them out of the rule.")
-	add(own, "Some topics are left out of the saving.", "They have their own compression.type, so the broker would have compressed them too: %s.")
+	add(overridden, "The broker undoes a produce rule.", "These topics have their own compression.type, so the rule's codec costs CPU and saves no disk. "+
+		"They count as unchanged: %s. Set it to producer, or take them out of the rule.")
+	add(own, "Some topics count as unchanged.", "They have their own compression.type, so the broker would have compressed them too: %s.")
 	add(unknown, "kproxy does not know whether the broker undoes a produce rule.",
 		"It cannot read the compression.type of %s. The saving holds only if that is producer. The log has the cause.")
 	return notices

@@ -202,7 +202,7 @@ func TestTopicsWithTheirOwnCodecAreNamed(t *testing.T) {
 			{Topic: "c", Codec: "unknown"}, {Topic: "d", Codec: "producer", Known: true},
 		}
 	})
-	r.want("left out of the saving: a (lz4).", "compressed them too: b (zstd).", "cannot read the compression.type of c.")
+	r.want("count as unchanged: a (lz4).", "compressed them too: b (zstd).", "cannot read the compression.type of c.")
 }
 
 func TestNotices(t *testing.T) {

@@ -25,7 +25,7 @@ var remedies = map[string]string{
 	usage.Merge:      "A rule with produce.merge",
 	usage.Linger:     "Raise the producer's linger.ms",
 	usage.MergeFetch: "Larger batches, or a rule with fetch.merge",
-	usage.Compress:   "A produce rule with codec zstd",
+	usage.Compress:   "Compress: see kproxy analyze",
 	usage.Zstd:       "Try zstd: see kproxy analyze",
 }
 
@@ -36,6 +36,9 @@ func newUsageRow(r usage.Row) usageRow {
 	}
 	if r.Batches > 0 {
 		row.PerBatch, row.Idempotent = short(r.RecordsPerBatch), "no"
+	}
+	if r.RecordsPerBatch >= 1000 {
+		row.PerBatch = count(r.RecordsPerBatch)
 	}
 	if r.Idempotent {
 		row.Idempotent = "yes"

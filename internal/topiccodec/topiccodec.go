@@ -6,9 +6,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,15 +22,16 @@ import (
 
 const (
 	setting = "compression.type"
-	// asSent is the setting's default, and unknown stands in for one that cannot be read.
-	asSent, unknown = "producer", "unknown"
+	// asSent is the setting's default. The others stand in for one that cannot be read, and for a topic that does not exist.
+	asSent, unknown, missing = "producer", "unknown", "missing"
 
-	askEvery = time.Minute
+	tick     = 10 * time.Second
+	askEvery = time.Minute - tick
 	// A broker logs each refusal.
-	askEveryIfUnknown = 10 * time.Minute
-	askTimeout        = 10 * time.Second
-	forgetAfter       = time.Hour
-	maxTopics         = 10_000
+	askEveryIfRefused     = 10 * time.Minute
+	askTimeout            = 10 * time.Second
+	forgetAfter           = time.Hour
+	maxTopics, maxNameLen = 10_000, 249
 )
 
 var (
@@ -54,8 +55,8 @@ type topic struct {
 	// codec is the setting, or empty until the first answer.
 	codec            string
 	written, askedAt time.Time
-	// warned is the setting that the log has last told of.
-	warned string
+	// pause is from one question to the next.
+	pause time.Duration
 }
 
 // Watcher reads the setting on connections of its own, so that no client waits for it.
@@ -68,11 +69,13 @@ type Watcher struct {
 
 	mu     sync.Mutex
 	topics map[string]*topic
+	// rest stands for those that there is no room for, or whose name is not known.
+	rest topic
 }
 
 // New returns a Watcher that needs Run.
 func New(dialer *upstream.Dialer, m *metrics.Metrics, log *slog.Logger) *Watcher {
-	w := &Watcher{dialer: dialer, metrics: m, log: log, wake: make(chan struct{}, 1), topics: map[string]*topic{}}
+	w := &Watcher{dialer: dialer, metrics: m, log: log, wake: make(chan struct{}, 1), topics: map[string]*topic{}, rest: topic{codec: unknown}}
 	m.WatchTopicCodecs(w.report)
 	return w
 }
@@ -81,43 +84,56 @@ func New(dialer *upstream.Dialer, m *metrics.Metrics, log *slog.Logger) *Watcher
 func (w *Watcher) Count(write Write) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	t := w.topics[write.Topic]
-	if t == nil {
-		if t = (&topic{codec: unknown}); write.Topic != "" && len(w.topics) < maxTopics {
-			t.codec, w.topics[write.Topic] = "", t
-			select {
-			case w.wake <- struct{}{}:
-			default:
-			}
-		}
-	}
+	t := w.topicNamed(write.Topic)
 	write.ClientBytes, write.BrokerBytes = write.ClientBytes+t.latest.ClientBytes, write.BrokerBytes+t.latest.BrokerBytes
 	if t.latest, t.written = write, time.Now(); t.codec != "" {
 		w.settle(t)
 	}
 }
 
+func (w *Watcher) topicNamed(name string) *topic {
+	switch {
+	case w.topics[name] != nil:
+	case len(name) > maxNameLen:
+		return &topic{codec: missing}
+	case name == "" || len(w.topics) == maxTopics:
+		return &w.rest
+	default:
+		w.topics[name] = &topic{}
+		select {
+		case w.wake <- struct{}{}:
+		default:
+		}
+	}
+	return w.topics[name]
+}
+
 func (w *Watcher) settle(t *topic) {
 	sent, stored := t.latest.ClientBytes, t.latest.BrokerBytes
-	if t.hasOwnCodec() {
+	if t.hasOwnCodec() || t.codec == missing {
 		stored = sent
 	}
 	w.metrics.AddAccepted(t.latest.Label, sent, stored)
 	t.latest.ClientBytes, t.latest.BrokerBytes = 0, 0
 }
 
-func (t *topic) hasOwnCodec() bool { return t.codec != asSent && t.codec != unknown }
+func (t *topic) hasOwnCodec() bool {
+	return t.codec != asSent && t.codec != unknown && t.codec != missing
+}
 
 // overridden reports whether the broker undoes the rule's codec.
 func (t *topic) overridden() bool {
-	return t.hasOwnCodec() && t.latest.Codec != "" && t.latest.Codec != t.codec
+	return t.hasOwnCodec() && t.latest.Codec != "" && t.latest.Codec != strings.Replace(t.codec, "uncompressed", "none", 1)
 }
 
 func (w *Watcher) report() (topics []metrics.TopicCodec) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if time.Since(w.rest.written) < forgetAfter {
+		topics = append(topics, metrics.TopicCodec{Topic: w.rest.latest.Label, Codec: unknown})
+	}
 	for _, t := range w.topics {
-		if t.codec != "" {
+		if t.codec != "" && t.codec != missing {
 			topics = append(topics, metrics.TopicCodec{Topic: t.latest.Label, Codec: t.codec, Known: t.codec != unknown, Overridden: t.overridden()})
 		}
 	}
@@ -126,7 +142,7 @@ func (w *Watcher) report() (topics []metrics.TopicCodec) {
 
 // Run asks about new topics at once, and again while they are written, until ctx ends.
 func (w *Watcher) Run(ctx context.Context) {
-	for ticks := time.Tick(askEvery / 4); ; {
+	for ticks := time.Tick(tick); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -151,14 +167,10 @@ func (w *Watcher) due(now time.Time) map[route][]string {
 	defer w.mu.Unlock()
 	due := map[route][]string{}
 	for name, t := range w.topics {
-		every := askEvery
-		if t.codec == unknown {
-			every = askEveryIfUnknown
-		}
-		if t.written.After(t.askedAt) && now.Sub(t.askedAt) >= every {
+		if t.written.After(t.askedAt) && now.Sub(t.askedAt) >= t.pause {
 			via := route{t.latest.Broker, t.latest.OwnLogin}
 			due[via], t.askedAt = append(due[via], name), now
-		} else if now.Sub(t.written) > forgetAfter {
+		} else if idle := now.Sub(t.written); idle > forgetAfter || t.codec == missing && idle > tick {
 			delete(w.topics, name)
 		}
 	}
@@ -176,31 +188,30 @@ func (w *Watcher) refresh(ctx context.Context, via route, names []string) {
 		answers[r.ResourceName] = r
 	}
 	for _, name := range names {
-		codec, why := codecOf(answers[name])
-		t, news := w.note(name, codec)
-		switch {
-		case !news:
+		a := answerOf(answers[name], err)
+		switch t, was := w.note(name, a); {
+		case t.codec == was, t.codec == missing:
 		case t.codec == unknown:
-			w.log.Info("cannot read the topic's compression.type, so kproxy does not know whether the broker undoes its rule",
-				"topic", name, "cause", cmp.Or(err, why))
+			w.log.Info("cannot read the topic's compression.type, so kproxy does not know whether the broker undoes its rule", "topic", name, "cause", a.cause)
 		case t.overridden():
 			w.log.Warn("the broker undoes the produce rule, since the topic has its own compression.type; set that to producer, or take the topic out of the rule",
 				"topic", name, "compression_type", t.codec, "rule_codec", t.latest.Codec)
 		case t.hasOwnCodec():
 			w.log.Info("the topic has its own compression.type, so it is left out of the saving", "topic", name, "compression_type", t.codec)
+		case was != "":
+			w.log.Info("the topic's compression.type is producer, so its saving counts", "topic", name)
 		}
 	}
 }
 
-// note keeps an earlier answer if codec is empty. It returns the topic, and whether the log has yet to tell of it.
-func (w *Watcher) note(name, codec string) (_ topic, news bool) {
+// note returns the topic, and its setting as it was.
+func (w *Watcher) note(name string, a answer) (_ topic, was string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	t := w.topics[name]
-	t.codec = cmp.Or(codec, t.codec, unknown)
+	was, t.codec, t.pause = t.codec, cmp.Or(a.codec, t.codec, unknown), a.pause
 	w.settle(t)
-	news, t.warned = t.warned != t.codec, t.codec
-	return *t, news
+	return *t, was
 }
 
 func (w *Watcher) ask(ctx context.Context, via route, names []string, resp *kmsg.DescribeConfigsResponse) error {
@@ -216,7 +227,7 @@ func (w *Watcher) ask(ctx context.Context, via route, names []string, resp *kmsg
 	defer conn.Close()
 	req := &kmsg.DescribeConfigsRequest{Version: min(conn.Versions[kmsg.DescribeConfigs].Max, resp.MaxVersion())}
 	if !conn.Versions.Serves(kmsg.DescribeConfigs, req.Version) {
-		return errNoAnswer
+		return nil // and so an empty answer
 	}
 	for _, name := range names {
 		req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{
@@ -226,18 +237,28 @@ func (w *Watcher) ask(ctx context.Context, via route, names []string, resp *kmsg
 	return conn.Ask(ctx, upstream.OwnClientID, req, resp)
 }
 
-// codecOf returns the setting in kproxy's words, or why there is none.
-func codecOf(r kmsg.DescribeConfigsResponseResource) (string, error) {
+// answer is what has come of asking about a topic. After a passing failure it has no codec, and the last one holds.
+type answer struct {
+	codec string
+	cause error
+	pause time.Duration
+}
+
+func answerOf(r kmsg.DescribeConfigsResponseResource, err error) answer {
 	if r.ErrorCode != 0 {
-		return unknown, fmt.Errorf("DescribeConfigs: %s", kerr.TypedErrorForCode(r.ErrorCode).Message)
+		err = kerr.ErrorForCode(r.ErrorCode)
 	}
 	i := slices.IndexFunc(r.Configs, func(c kmsg.DescribeConfigsResponseResourceConfig) bool { return c.Name == setting && c.Value != nil })
 	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.InvalidTopicException):
+		return answer{codec: missing, pause: tick}
+	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, errOwnLogin):
+		return answer{unknown, err, askEveryIfRefused}
+	case err != nil:
+		return answer{cause: err, pause: tick}
 	case i < 0:
-		return "", errNoAnswer
-	case *r.Configs[i].Value == "uncompressed":
-		return "none", nil
+		return answer{unknown, errNoAnswer, askEveryIfRefused}
 	default:
-		return *r.Configs[i].Value, nil
+		return answer{codec: *r.Configs[i].Value, pause: askEvery}
 	}
 }

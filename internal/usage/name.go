@@ -14,12 +14,12 @@ const (
 )
 
 var (
-	uuid = regexp.MustCompile(`(?i)[0-9a-f]{8}([-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12}`)
+	uuid = regexp.MustCompile(`(?i)[0-9a-f]{8}([-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32,}`)
 	word = regexp.MustCompile(`[0-9A-Za-z]+`)
 	// hexID is such as a container's or a commit's.
 	hexID = regexp.MustCompile(`^[0-9a-f]{8,}$`)
-	// counter is a word's first or last digits. Those between letters, as in k8s, belong to it.
-	counter = regexp.MustCompile(`^[0-9]+|[0-9]+$`)
+	// counter is a word's first or last digits, or those before a capital. Others, as in k8s, belong to it.
+	counter = regexp.MustCompile(`[0-9]+([A-Z]|$)|^[0-9]+`)
 )
 
 // Name returns what a client id is counted as: short, printable, and with a * for each
@@ -30,7 +30,7 @@ func Name(clientID string) string {
 		if hexID.MatchString(w) {
 			return "*"
 		}
-		return counter.ReplaceAllLiteralString(w, "*")
+		return counter.ReplaceAllString(w, "*$1")
 	})
 	name = strings.Map(printable, name[:min(len(name), maxName)])
 	switch name {

@@ -108,7 +108,7 @@ func (s *sums) remedy(d Direction) string {
 		return None
 	case small && d == Fetch:
 		return MergeFetch
-	case small && s.mostly(s.sequenced):
+	case small && (s.mostly(s.sequenced) || s.mostly(s.merges)):
 		return Linger
 	case small:
 		return Merge

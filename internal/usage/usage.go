@@ -24,6 +24,8 @@ const (
 	// A candidate displaces a client that weighs less than its own weight over margin,
 	// so that two alike do not take turns.
 	margin = 2
+	// After goneAfter silent rounds, a client weighs nothing, however much it once sent.
+	goneAfter = 4
 	// fading is what is left, after a round, of the traffic that a remedy is chosen by.
 	fading = 0.8
 )
@@ -40,9 +42,9 @@ const (
 // Part is what one frame carried for one topic.
 type Part struct {
 	// Codec is the one that the client saw. Sequenced means that the batches have a
-	// producer id, and Merged that they went through a merge rule.
-	Codec             codec.Codec
-	Sequenced, Merged bool
+	// producer id, Merges that a merge rule applies to them, and Merged that it had an effect.
+	Codec                     codec.Codec
+	Sequenced, Merges, Merged bool
 
 	Batches, Records         int
 	ClientBytes, BrokerBytes int
@@ -54,7 +56,7 @@ type Part struct {
 // Add makes p stand for both.
 func (p *Part) Add(other *Part) {
 	if other.ClientBytes > p.ClientBytes {
-		p.Codec, p.Sequenced, p.Merged = other.Codec, other.Sequenced, other.Merged
+		p.Codec, p.Sequenced, p.Merges, p.Merged = other.Codec, other.Sequenced, other.Merges, other.Merged
 	}
 	p.Batches, p.Records = p.Batches+other.Batches, p.Records+other.Records
 	p.ClientBytes, p.BrokerBytes = p.ClientBytes+other.ClientBytes, p.BrokerBytes+other.BrokerBytes
@@ -65,8 +67,8 @@ func (p *Part) Add(other *Part) {
 type sums struct {
 	clientBytes, brokerBytes, batches, records, errors, cpuSeconds float64
 	// These are parts of clientBytes. A batch's attributes can name eight codecs.
-	sequenced, merged float64
-	byCodec           [8]float64
+	sequenced, merges, merged float64
+	byCodec                   [8]float64
 }
 
 func (s *sums) add(p *Part) {
@@ -80,6 +82,9 @@ func (s *sums) add(p *Part) {
 	s.byCodec[p.Codec] += bytes
 	if p.Sequenced {
 		s.sequenced += bytes
+	}
+	if p.Merges {
+		s.merges += bytes
 	}
 	if p.Merged {
 		s.merged += bytes
@@ -95,6 +100,7 @@ func (s sums) plus(times float64, other *sums) sums {
 	s.errors += times * other.errors
 	s.cpuSeconds += times * other.cpuSeconds
 	s.sequenced += times * other.sequenced
+	s.merges += times * other.merges
 	s.merged += times * other.merged
 	for i, bytes := range other.byCodec {
 		s.byCodec[i] += times * bytes
@@ -117,6 +123,8 @@ func (f *flow) endRound() {
 type account struct {
 	// own is true while it is one client's.
 	own bool
+	// silent counts the latest rounds without traffic.
+	silent int
 	// weight is its client-side bytes, of which half are forgotten in each round.
 	weight float64
 	flows  [2]flow
@@ -240,7 +248,12 @@ func (t *Table) endRound() {
 }
 
 func (a *account) endRound() {
-	a.weight /= 2
+	if a.silent++; a.flows[Produce].current != (sums{}) || a.flows[Fetch].current != (sums{}) {
+		a.silent = 0
+	}
+	if a.weight /= 2; a.silent >= goneAfter {
+		a.weight = 0
+	}
 	a.flows[Produce].endRound()
 	a.flows[Fetch].endRound()
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"kproxy/codec"
@@ -12,9 +13,11 @@ import (
 
 func TestIDsThatDifferInCountersOrUUIDsAreOne(t *testing.T) {
 	for id, want := range map[string]string{
-		"producer-7": "producer-*",
-		"producer12": "producer*",
-		"3-worker":   "*-worker",
+		"producer-7":                          "producer-*",
+		"producer12":                          "producer*",
+		"worker12Producer":                    "worker*Producer",
+		"svc123e4567e89b12d3a456426614174000": "sv*",
+		"3-worker":                            "*-worker",
 		"app-123e4567-e89b-12d3-a456-426614174000-StreamThread-1-producer": "app-*-StreamThread-*-producer",
 		"app123E4567-E89B-12D3-A456-426614174000":                          "app*",
 		"etl.123e4567e89b12d3a456426614174000":                             "etl.*",
@@ -96,6 +99,18 @@ func TestClientsAlikeDoNotTakeTurnsAndOneThatStopsMakesRoom(t *testing.T) {
 	}
 }
 
+func TestAHugeJobThatHasEndedKeepsItsRowUnderAMinute(t *testing.T) {
+	table := NewTable(1)
+	send(table, "job", 1<<40)
+	for range time.Minute / round {
+		send(table, "steady", 1000)
+		table.endRound()
+	}
+	if table.clients["steady"] == nil {
+		t.Errorf("the rows are %q", names(table))
+	}
+}
+
 func TestRemedies(t *testing.T) {
 	batch := func(c codec.Codec, records, client, broker int) Part {
 		return Part{Codec: c, Batches: 1, Records: records, ClientBytes: client, BrokerBytes: broker}
@@ -112,6 +127,7 @@ func TestRemedies(t *testing.T) {
 		{Produce, batch(codec.None, 1, 300, 250), Merge},
 		{Produce, sequenced, Linger},
 		{Produce, merged, None},
+		{Produce, Part{Merges: true, Batches: 1, Records: 1, ClientBytes: 300}, Linger},
 		{Produce, refused, FixErrors},
 		{Fetch, tiny, MergeFetch},
 		{Fetch, Part{Errors: 1}, FixErrors},
