@@ -20,13 +20,14 @@ import (
 	"kproxy/e2e/internal/kafka"
 	"kproxy/e2e/internal/kproxy"
 	"kproxy/e2e/internal/proc"
-	"kproxy/e2e/internal/tools"
+	"kproxy/e2e/internal/suite"
 )
 
 // analysis is the part of analyze's JSON that these tests rely on, as a user's script would.
 type analysis struct {
 	Topics []struct {
 		Name, Error string
+		Empty       bool
 		Sample      struct{ Partitions, Batches, Records, Bytes int }
 		CatchingUp  []struct {
 			Codec string
@@ -37,9 +38,20 @@ type analysis struct {
 	Rules string
 }
 
+// analyzeJSON runs analyze, which must end with the status, and decodes what it prints.
+func analyzeJSON[Report any](t *testing.T, status int, args ...string) (r Report) {
+	t.Helper()
+	cmd := exec.Command(kproxy.Binary(t), slices.Concat([]string{"analyze"}, args, []string{"--json"})...)
+	out, err := proc.Output(cmd)
+	if cmd.ProcessState.ExitCode() != status || json.Unmarshal([]byte(out), &r) != nil {
+		t.Fatalf("want JSON and exit status %d, got %v:\n%s", status, err, out)
+	}
+	return r
+}
+
 func TestAnalyze(t *testing.T) {
 	t.Parallel()
-	// A cluster of its own, so that any group or topic in it is analyze's doing.
+	// A cluster of its own, so that any group or topic in it is analyze's doing, and its defaults may change.
 	cluster := kafka.Start(t, kafka.Options{Version: kafka.Latest, Brokers: 1, Settings: map[string]string{"auto.create.topics.enable": "true"}})
 	partitions, empty := cluster.CreateTopic(t, kafka.TopicSpec{Replicas: [][]int32{{1}, {1}}}), cluster.NewPartition(t)
 	topic, direct := partitions[0].Topic, 0
@@ -51,24 +63,15 @@ func TestAnalyze(t *testing.T) {
 		p.Append(t, batches...)
 		direct += batch.Size(p.Stored(t))
 	}
-	binary := tools.GoBuild(t, "../cmd/kproxy")
-	analyze := func(t *testing.T, status int, args ...string) (a analysis) {
-		t.Helper()
-		cmd := exec.Command(binary, slices.Concat([]string{"analyze"}, args, []string{"--json"})...)
-		out, err := proc.Output(cmd)
-		if cmd.ProcessState.ExitCode() != status || json.Unmarshal([]byte(out), &a) != nil {
-			t.Fatalf("want JSON and exit status %d, got %v:\n%s", status, err, out)
-		}
-		return a
-	}
-	live := analyze(t, 1, "--upstream", cluster.Addr().String(), "--topic", "absent", "--topic", empty.Topic, "--topic", topic)
+	live := analyzeJSON[analysis](t, 1, "--upstream", cluster.Addr().String(), "--topic", "absent", "--topic", empty.Topic, "--topic", topic)
 	found := live.Topics[2]
 
 	t.Run("live topics", func(t *testing.T) {
 		wantEqual(t, "an unknown topic", live.Topics[0].Error, "there is no such topic")
 		wantEqual(t, "an empty topic", live.Topics[1].Error, "the topic is empty")
+		wantEqual(t, "whether it is marked so", live.Topics[1].Empty, true)
 		wantEqual(t, "the sample", found.Sample, struct{ Partitions, Batches, Records, Bytes int }{2, 1000, 1000, direct})
-		all := analyze(t, 1, "--upstream", cluster.Addr().String(), "--all-topics")
+		all := analyzeJSON[analysis](t, 0, "--upstream", cluster.Addr().String(), "--all-topics")
 		wantEqual(t, "topics", len(all.Topics), 2)
 		wantEqual(t, "rules", all.Rules, live.Rules)
 	})
@@ -79,7 +82,7 @@ func TestAnalyze(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		files := analyze(t, 0, segments...)
+		files := analyzeJSON[analysis](t, 0, segments...)
 		wantEqual(t, "topics", len(files.Topics), 1)
 		wantEqual(t, "the findings", fmt.Sprint(files.Topics[0], files.Rules), fmt.Sprint(found, live.Rules))
 	})
@@ -107,6 +110,20 @@ func TestAnalyze(t *testing.T) {
 		// A commit would have made __consumer_offsets.
 		wantEqual(t, "topics", len(kafka.Do[*kmsg.MetadataResponse](conn, &kmsg.MetadataRequest{Version: 9}).Topics), 2)
 	})
+
+	t.Run("the brokers' default codec counts as the topic's", func(t *testing.T) {
+		req := &kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeBroker,
+			Configs:      []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "compression.type", Value: new("gzip")}},
+		}}}
+		kafka.MustSucceed(t, "set the default", kafka.Do[*kmsg.IncrementalAlterConfigsResponse](kafka.Dial(t, cluster.Addr()), req).Resources[0].ErrorCode)
+		suite.WaitFor(t, func() error {
+			if got := forecastOf(t, topic, "--upstream", cluster.Addr().String()).CompressionType; got != "gzip" {
+				return fmt.Errorf("compression.type is %q, want gzip", got)
+			}
+			return nil
+		})
+	})
 }
 
 func TestAnalyzePredictsWhatMergedWritesTake(t *testing.T) {
@@ -131,7 +148,7 @@ func TestAnalyzePredictsWhatMergedWritesTake(t *testing.T) {
 	}
 
 	type size struct{ Batches, Bytes int }
-	var found struct {
+	type report struct {
 		Topics [2]struct {
 			Writes []struct {
 				Kind    string
@@ -143,10 +160,7 @@ func TestAnalyzePredictsWhatMergedWritesTake(t *testing.T) {
 		}
 		Rules string
 	}
-	out, err := proc.Output(exec.Command(kproxy.Binary(t), "analyze", "--upstream", cluster.Addr().String(), "--topic", plain.Topic, "--topic", idempotent.Topic, "--json"))
-	if err != nil || json.Unmarshal([]byte(out), &found) != nil {
-		t.Fatalf("want JSON, got %v:\n%s", err, out)
-	}
+	found := analyzeJSON[report](t, 0, "--upstream", cluster.Addr().String(), "--topic", plain.Topic, "--topic", idempotent.Topic)
 	wantEqual(t, "the writes", fmt.Sprint(found.Topics[0].Writes, found.Topics[1].Writes), "[{mergeable 200}] [{idempotent 200}]")
 	for i, want := range []bool{true, false} {
 		rule := found.Topics[i].Rule

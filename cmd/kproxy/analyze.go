@@ -17,9 +17,10 @@ import (
 const analyzeSummary = `Usage: kproxy analyze (--upstream ADDR | --config FILE) (--topic T ... | --all-topics) [flags]
        kproxy analyze FILE.log ... [flags]
 
-Samples live topics or a broker's segment files, shows what each codec and
+Samples live topics or a broker's segment files, ranks them by what a codec and
 merging writes or fetches would save, and recommends rules. It joins no group
-and commits nothing. The exit status is 0, or 1 if something could not be analysed.`
+and commits nothing. The exit status is 0, or 1 if something could not be analysed.
+An empty topic is no failure.`
 
 // maxSampleMiB keeps a sample, and the copies made of it, within memory.
 const maxSampleMiB = 256
@@ -37,7 +38,7 @@ func analyzeCommand() subcommand {
 		name: "analyze", aliases: []string{"analyse"},
 		brief: "tell what codecs and merging would save", summary: analyzeSummary,
 		examples: []example{
-			{"Survey a cluster.", "analyze --upstream 127.0.0.1:9092 --all-topics"},
+			{"Rank a cluster's topics by what they would save.", "analyze --upstream 127.0.0.1:9092 --all-topics"},
 			{"Sample two topics, with the TLS and login of a file, for a script.", "analyze --config kproxy.yaml --topic orders --topic clicks --json"},
 			{"Read a broker's segment files, with no connection.", "analyze /var/lib/kafka/orders-0/*.log"},
 		},
@@ -68,11 +69,12 @@ func (a *analysis) run() error {
 		return err
 	}
 	defer cluster.Close()
-	sources := cluster.Topics(a.topics)
-	if a.allTopics {
-		if sources, err = cluster.AllTopics(ctx); err != nil {
-			return err
-		}
+	if !a.allTopics {
+		return analyze.Run(ctx, os.Stdout, cluster.Topics(ctx, a.topics), a.options)
+	}
+	sources, err := cluster.AllTopics(ctx)
+	if err != nil {
+		return err
 	}
 	return analyze.Run(ctx, os.Stdout, sources, a.options)
 }
@@ -86,8 +88,9 @@ func defineAnalysis(set *flag.FlagSet) validator {
 		return nil
 	})
 	set.BoolVar(&a.allTopics, "all-topics", false, "sample every topic but Kafka's own")
+	set.BoolVar(&a.options.Details, "details", false, "list every topic, with its tables for each codec")
 	set.BoolVar(&a.options.JSON, "json", false, "print JSON instead of tables")
-	set.Func("sample-mib", fmt.Sprintf("sample at most `N` MiB of each topic (default %d)", analyze.DefaultSampleBytes>>20), func(text string) error {
+	set.Func("sample-mib", fmt.Sprintf("sample at most `N` MiB of each topic (default %d, or less if there are many)", analyze.DefaultSampleBytes>>20), func(text string) error {
 		n, err := strconv.Atoi(text)
 		if err != nil || n < 1 || n > maxSampleMiB {
 			return fmt.Errorf("want a whole number from 1 to %d", maxSampleMiB)

@@ -1,91 +1,122 @@
-// Package analyze tells what each codec, and merging, would do to a topic, and
-// recommends a rule. Every figure comes from running a sample of the topic
-// through the Rewriter that the proxy uses.
+// Package analyze tells what each codec, and merging, would do to topics, ranks
+// them by that, and recommends rules. Every figure comes from running a sample
+// of the topic through the Rewriter that the proxy uses.
 package analyze
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"kproxy/internal/analyze/sample"
 	"kproxy/rewrite"
 )
 
-// DefaultSampleBytes takes seconds to analyse, and covers eight partitions.
-const DefaultSampleBytes = 4 << 20
+// bytesAtOnce bounds the samples that are being read or measured. That is room
+// for many small ones, whose round trips would otherwise add up.
+const bytesAtOnce = 2 * DefaultSampleBytes
 
-// Options adjust Run. The zero value writes tables.
+// Options adjust Run. The zero value writes text.
 type Options struct {
-	// SampleBytes bounds what is read of each topic, and again what is analysed
-	// of that once decompressed. Zero means DefaultSampleBytes.
+	// SampleBytes bounds what is read of each topic, and again what is analysed of that
+	// once decompressed. Zero means DefaultSampleBytes, or less if there are many topics.
 	SampleBytes int
 	JSON        bool
-	// Terminal, if not nil, gets a line of progress that is redrawn in place.
+	// Details adds each topic's tables to the text. A single topic always has them.
+	Details bool
+	// Terminal, if not nil, gets a progress bar that is redrawn in place.
 	Terminal io.Writer
 }
 
-// Run analyses the sources one by one and writes the report to out. One that
-// fails does not stop the others; the error then says how many did.
+// Run analyses the sources and writes the report to out. One that fails does
+// not stop the others; the error then says how many did.
 func Run(ctx context.Context, out io.Writer, sources []sample.Source, o Options) error {
-	var r report
-	failed := 0
-	for i, source := range sources {
-		line := progress{terminal: o.Terminal, subject: fmt.Sprintf("%d/%d %.40s", i+1, len(sources), printable(source.Name))}
-		t, err := analyzeTopic(ctx, source, cmp.Or(o.SampleBytes, DefaultSampleBytes), line)
-		line.clear()
-		if err != nil {
-			t.Error = err.Error()
-			failed++
-		}
-		r.Topics = append(r.Topics, t)
-		if !o.JSON { // at once, since many topics take minutes
-			if _, err := io.WriteString(out, topicText(&t)); err != nil {
-				return err
-			}
-		}
-	}
-	r.Notes, r.Rules = caveats(r.Topics), rulesSection(r.Topics)
-	if err := finish(out, &r, o.JSON); err != nil {
+	details := o.Details || len(sources) == 1
+	a := analyst{everyTable: details || o.JSON, progress: &progress{terminal: o.Terminal, total: len(sources)}}
+	topics, err := a.analyzeAll(ctx, sources, sampleLimits(sources, o.SampleBytes))
+	if err != nil {
 		return err
 	}
-	if failed > 0 {
-		return fmt.Errorf("%d of %d topics or files could not be analysed", failed, len(sources))
+	r := report{Topics: topics, Total: totalOf(topics), Notes: caveats(topics), Rules: rulesSection(topics)}
+	if o.JSON {
+		err = writeJSON(out, &r)
+	} else {
+		_, err = io.WriteString(out, reportText(&r, details))
 	}
-	return nil
+	if err == nil && r.Total.Failed > 0 {
+		return fmt.Errorf("%d of %d topics or files could not be analysed", r.Total.Failed, len(sources))
+	}
+	return err
 }
 
-func finish(out io.Writer, r *report, asJSON bool) error {
-	if !asJSON {
-		_, err := io.WriteString(out, closingText(r))
-		return err
-	}
+func writeJSON(out io.Writer, r *report) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(r)
 }
 
-// analyzeTopic returns the topic's name and notes even with an error.
-func analyzeTopic(ctx context.Context, source sample.Source, limit int, line progress) (topic, error) {
-	line.show("reading")
-	s, err := source.Read(ctx, limit)
-	t := topic{Name: source.Name, Notes: s.Notes}
-	if err != nil {
-		return t, err
+// An analyst turns sources into topics.
+type analyst struct {
+	// everyTable is false to measure only what the recommendation needs.
+	everyTable bool
+	progress   *progress
+}
+
+// analyzeAll returns the topics in the order of their sources.
+func (a analyst) analyzeAll(ctx context.Context, sources []sample.Source, limits []int) ([]topic, error) {
+	defer a.progress.clear()
+	var working sync.WaitGroup
+	defer working.Wait()
+
+	topics := make([]topic, len(sources))
+	room, cores := semaphore.NewWeighted(bytesAtOnce), make(chan struct{}, runtime.GOMAXPROCS(0))
+	for i, source := range sources {
+		bytes := int64(min(limits[i], bytesAtOnce))
+		if err := room.Acquire(ctx, bytes); err != nil {
+			return nil, err
+		}
+		working.Go(func() {
+			defer room.Release(bytes)
+			defer a.progress.advance()
+			a.progress.show(source.Name, "reading")
+			s, err := source.Read(ctx, limits[i])
+			if err != nil {
+				topics[i] = unanalysed(source.Name, s.Notes, err)
+				return
+			}
+			cores <- struct{}{} // each measurement holds megabytes of codec contexts
+			topics[i] = a.analyze(source, s, limits[i])
+			<-cores
+		})
 	}
+	return topics, nil
+}
+
+func (a analyst) analyze(source sample.Source, s sample.Sample, limit int) topic {
+	t := topic{Name: source.Name, Notes: s.Notes, flawed: s.Flawed}
 	runs, err := t.survey(s.Runs, limit)
 	if err == nil {
-		err = t.measure(runs, line)
+		t.heed(s.Compression)
+		err = t.measure(runs, a.everyTable, func(step string) { a.progress.show(t.Name, step) })
 	}
 	if err != nil {
-		return topic{Name: t.Name, Notes: t.Notes}, err
+		return unanalysed(t.Name, t.Notes, err)
 	}
 	t.recommend(source.IsTopic)
-	return t, nil
+	t.weigh(s.Logs, runs)
+	return t
+}
+
+func unanalysed(name string, notes []string, cause error) topic {
+	return topic{Name: name, Notes: notes, Error: cause.Error(), Empty: errors.Is(cause, sample.ErrEmpty)}
 }
 
 func (t *topic) notef(format string, args ...any) {
@@ -95,20 +126,4 @@ func (t *topic) notef(format string, args ...any) {
 // hasLegacy reports whether any of the sample is in format v0 or v1.
 func (t *topic) hasLegacy() bool {
 	return slices.ContainsFunc(t.Stored, func(s stored) bool { return s.Format != rewrite.V2.String() })
-}
-
-// progress is one line on a terminal, or nothing.
-type progress struct {
-	terminal io.Writer
-	subject  string
-}
-
-func (p progress) show(step string) { p.draw(p.subject + ": " + step) }
-
-func (p progress) clear() { p.draw("") }
-
-func (p progress) draw(text string) {
-	if p.terminal != nil {
-		_, _ = io.WriteString(p.terminal, "\r\x1b[K"+text) // the report matters, and this does not
-	}
 }

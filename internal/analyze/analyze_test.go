@@ -24,18 +24,45 @@ func sourceOf(name string, logs ...[]byte) sample.Source {
 	return sample.Source{Name: name, IsTopic: true, Read: func(context.Context, int) (s sample.Sample, _ error) {
 		for i, log := range logs {
 			s.Runs = append(s.Runs, sample.Run{Partition: int32(i), Batches: log})
+			s.Logs = append(s.Logs, sample.Log{Bytes: int64(len(log)), Replicas: 1})
 		}
+		s.Compression.Type = producersChoice
 		return s, nil
 	}}
 }
 
+// altered is a source whose samples have been edited.
+func altered(source sample.Source, edit func(*sample.Sample)) sample.Source {
+	read := source.Read
+	source.Read = func(ctx context.Context, limit int) (sample.Sample, error) {
+		s, err := read(ctx, limit)
+		edit(&s)
+		return s, err
+	}
+	return source
+}
+
 func analyzed(t *testing.T, logs ...[]byte) topic {
 	t.Helper()
-	got, err := analyzeTopic(t.Context(), sourceOf("orders", logs...), DefaultSampleBytes, progress{})
-	if err != nil {
-		t.Fatal(err)
+	return analyzedSource(t, sourceOf("orders", logs...))
+}
+
+func analyzedSource(t *testing.T, source sample.Source) topic {
+	t.Helper()
+	s, err := source.Read(t.Context(), DefaultSampleBytes)
+	got := analyst{everyTable: true, progress: &progress{total: 1}}.analyze(source, s, DefaultSampleBytes)
+	if err != nil || got.Error != "" {
+		t.Fatal(err, got.Error)
 	}
 	return got
+}
+
+// all returns the same outcome for every affordable choice.
+func all(bytes int) (outcomes []outcome) {
+	for _, c := range affordable {
+		outcomes = append(outcomes, outcome{Codec: c.codec.String(), Level: c.level, Bytes: bytes})
+	}
+	return outcomes
 }
 
 // inBatches returns a log in format v2, with size records to a batch.
@@ -56,7 +83,7 @@ func paced(n int, gap int64) []batchtest.Record {
 }
 
 func with(outcomes []outcome, c codec.Codec, level int) outcome {
-	return outcomes[slices.Index(choices, choice{c, level})]
+	return choice{c, level}.in(outcomes)
 }
 
 func hasNote(got topic, text string) bool {
@@ -133,8 +160,8 @@ func TestRecommendations(t *testing.T) {
 		"format v0":        {batchtest.Legacy(0, codec.None, paced(60, 2)), strings.Replace(merge, "merge", "format: v2, merge", 1), false},
 	} {
 		got := analyzed(t, tc.log)
-		if got.Rule != tc.rule || got.wantsWait != tc.wait || (got.Recommendation == leaveIt) != (tc.rule == "") {
-			t.Errorf("%s: %s: got rule %q and wait %v, want %q and %v", name, got.Recommendation, got.Rule, got.wantsWait, tc.rule, tc.wait)
+		if got.Rule != tc.rule || got.advice.waits != tc.wait || (got.Recommendation == leaveIt) != (tc.rule == "") {
+			t.Errorf("%s: %s: got rule %q and wait %v, want %q and %v", name, got.Recommendation, got.Rule, got.advice.waits, tc.rule, tc.wait)
 		}
 	}
 }
@@ -156,26 +183,25 @@ func TestWhatIsStoredIsCountedByFormatAndCodec(t *testing.T) {
 func TestWithoutARateThereIsNoTailing(t *testing.T) {
 	for _, log := range [][]byte{batchtest.Legacy(0, codec.Gzip, batchtest.Text(0, 40)), inBatches(codec.None, 1, paced(40, 0))} {
 		got := analyzed(t, log)
-		if got.Tailing != nil || got.wantsWait || !hasNote(got, "no rate") || strings.Contains(topicText(&got), "tailing") {
+		if got.Tailing != nil || got.advice.waits || !hasNote(got, "no rate") || strings.Contains(topicText(&got), "tailing") {
 			t.Error(topicText(&got))
 		}
 	}
 }
 
 func TestTheWaitIsNotCreditedWithWhatTheCodecSaves(t *testing.T) {
-	all := func(bytes int) []outcome { return slices.Repeat([]outcome{{Bytes: bytes}}, len(choices)) }
 	for tailing, want := range map[int]bool{79: false, 60: true} {
-		got := topic{Sample: totals{Bytes: 100}, PerBatch: all(82), CatchingUp: all(20), Tailing: all(tailing)}
-		if got.recommend(true); got.wantsWait != want {
-			t.Errorf("from 82 bytes to %d: the wait is recommended: %v", tailing, got.wantsWait)
+		got := topic{unruledBytes: 100, PerBatch: all(82), CatchingUp: all(20), Tailing: all(tailing)}
+		if got.recommend(true); got.advice.waits != want {
+			t.Errorf("from 82 bytes to %d: the wait is recommended: %v", tailing, got.advice.waits)
 		}
 	}
 }
 
 func TestKafkasOwnTopicsGetNoRule(t *testing.T) {
-	got, err := analyzeTopic(t.Context(), sourceOf("__consumer_offsets", inBatches(codec.None, 1, paced(60, 2))), DefaultSampleBytes, progress{})
-	if err != nil || got.Rule != "" || got.wantsWait || got.Writes != nil || got.Recommendation != leaveIt || !hasNote(got, "Kafka's own") {
-		t.Error(topicText(&got), err)
+	got := analyzedSource(t, sourceOf("__consumer_offsets", inBatches(codec.None, 1, paced(60, 2))))
+	if got.Rule != "" || got.advice.waits || got.Writes != nil || got.Recommendation != leaveIt || !hasNote(got, "Kafka's own") {
+		t.Error(topicText(&got))
 	}
 }
 
@@ -226,21 +252,22 @@ func TestOneFailureDoesNotEndTheRest(t *testing.T) {
 	hostile := sample.Source{Name: "a\x1b[2J\n", Read: func(context.Context, int) (sample.Sample, error) {
 		return sample.Sample{Notes: []string{"b\x1b"}}, errors.New("c\u009b")
 	}}
-	sources := []sample.Source{hostile, sourceOf("markers", batchtest.Marker(0, 1)), sourceOf("orders", inBatches(codec.None, 1, paced(20, 2)))}
+	sources := []sample.Source{hostile, sourceOf("damaged", batchtest.Damaged(inBatches(codec.None, 1, paced(1, 0)))), sourceOf("orders", inBatches(codec.None, 1, paced(20, 2)))}
 
 	var text, terminal, encoded strings.Builder
-	if err := Run(t.Context(), &text, sources, Options{Terminal: &terminal}); err == nil || !strings.HasPrefix(err.Error(), "2 of 3 ") {
+	if err := Run(t.Context(), &text, sources, Options{Details: true, Terminal: &terminal}); err == nil || !strings.HasPrefix(err.Error(), "2 of 3 ") {
 		t.Errorf("got error %v", err)
 	}
 	for _, want := range []string{
-		`"a\x1b[2J\n": not analysed: "c\u009b"`, `Note: "b\x1b"`, "markers: not analysed: the sample holds no records",
+		`"a\x1b[2J\n": not analysed: "c\u009b"`, `Note: "b\x1b"`, "damaged: not analysed: the sample holds no records",
 		"orders: sampled 20 records", "at 500 records/s a partition", "\nrules:\n  - {topics: [\"orders\"]",
 	} {
 		if !strings.Contains(text.String(), want) {
 			t.Errorf("no %q in:\n%s", want, &text)
 		}
 	}
-	if drawn := terminal.String(); !strings.Contains(drawn, "3/3 orders: zstd 1") || strings.Contains(drawn, "\x1b[2J") || !strings.HasSuffix(drawn, "\r\x1b[K") {
+	if drawn := terminal.String(); !strings.Contains(drawn, "orders: zstd 1") || !strings.Contains(drawn, "[####################] 3/3") ||
+		strings.Contains(drawn, "\x1b[2J") || !strings.HasSuffix(drawn, "\r\x1b[K") {
 		t.Errorf("the terminal got %q", drawn)
 	}
 
@@ -263,6 +290,7 @@ func TestEveryJSONFieldIsDocumented(t *testing.T) {
 		reflect.TypeFor[report](), reflect.TypeFor[topic](), reflect.TypeFor[totals](),
 		reflect.TypeFor[stored](), reflect.TypeFor[outcome](), reflect.TypeFor[formatCost](),
 		reflect.TypeFor[writes](), reflect.TypeFor[mergedWrites](), reflect.TypeFor[linger](),
+		reflect.TypeFor[total](), reflect.TypeFor[weight](), reflect.TypeFor[size](), reflect.TypeFor[saving](), reflect.TypeFor[load](),
 	} {
 		for field := range object.Fields() {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && !strings.Contains(string(page), "`"+name+"`") {

@@ -38,8 +38,14 @@ func (c choice) target(merge rewrite.Merge) rewrite.Target {
 	return rewrite.Target{Recompress: true, Codec: c.codec, Level: c.level, Format: rewrite.V2, Merge: merge}
 }
 
-// measure fills in what each choice and each format would make of the runs.
-func (t *topic) measure(runs []run, line progress) error {
+// in returns c's outcome, which must be among them.
+func (c choice) in(outcomes []outcome) outcome {
+	return outcomes[slices.IndexFunc(outcomes, func(o outcome) bool { return o.Codec == c.codec.String() && o.Level == c.level })]
+}
+
+// measure fills in what the affordable choices would make of the runs. With
+// everyTable it adds the other choices, linger.ms and the formats.
+func (t *topic) measure(runs []run, everyTable bool, show func(step string)) error {
 	m := meter{sampleBytes: t.Sample.Bytes, rewriter: rewrite.New(rewrite.Limits{MaxDecompressedBytes: maxDecompressedBytes})}
 	single, backlog := alone(runs), catchingUp(runs)
 	var tail [][]byte
@@ -49,9 +55,15 @@ func (t *topic) measure(runs []run, line progress) error {
 		t.notef("the batches have no timestamps, or none that differ, so there is no rate to tail them at")
 	}
 
-	t.Sample.DecompressCPUSeconds = m.watch.decompressing(backlog).Seconds()
+	t.Sample.DecompressCPUSeconds, t.unruledBytes = m.watch.decompressing(backlog).Seconds(), t.Sample.Bytes
+	if t.forced != nil {
+		t.unruledBytes = m.size(single, rewrite.Target{Recompress: true, Codec: t.forced.codec})
+	}
 	for _, c := range choices {
-		line.show(codecLabel(c.codec.String(), c.level))
+		if !everyTable && !slices.Contains(affordable, c) {
+			continue
+		}
+		show(codecLabel(c.codec.String(), c.level))
 		t.CatchingUp = append(t.CatchingUp, m.try(c, rewrite.MergeAll, backlog))
 		t.PerBatch = append(t.PerBatch, m.try(c, rewrite.MergeNone, single))
 		if tail != nil {
@@ -63,21 +75,28 @@ func (t *topic) measure(runs []run, line progress) error {
 	}
 
 	if !slices.Contains(brokerTopics, t.Name) {
-		line.show("writes")
+		show("writes")
 		t.measureWrites(&m, runs)
-		t.measureLinger(&m, runs)
+		if everyTable {
+			t.measureLinger(&m, runs)
+		}
 		t.noteDoubts(runs)
 	}
+	if everyTable {
+		show("formats")
+		t.measureFormats(&m, backlog)
+	}
+	return cmp.Or(m.err, m.watch.err)
+}
 
-	line.show("formats")
+func (t *topic) measureFormats(m *meter, replies [][]byte) {
 	for f := rewrite.V0; f <= rewrite.V2; f++ {
-		if cost, ok := m.convert(f, backlog); ok {
+		if cost, ok := m.convert(f, replies); ok {
 			t.Formats = append(t.Formats, cost)
 		} else {
 			t.notef("some batches cannot be converted to format %v", f)
 		}
 	}
-	return cmp.Or(m.err, m.watch.err)
 }
 
 // A meter runs replies through a Rewriter. After a failure it yields zeros, so

@@ -30,62 +30,98 @@ var affordable = []choice{{codec.Snappy, 0}, {codec.LZ4, 0}, {codec.Zstd, 1}, {c
 // in log.dirs.
 var brokerTopics = []string{"__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"}
 
-// waitRule covers whole requests, so it cannot name topics.
-var waitRule = fmt.Sprintf("{fetch: {min_bytes: %dKiB, max_wait: %v}}", minBytes>>10, maxWait)
+// advice is a topic's rule, and what it makes of the sample.
+type advice struct {
+	topic string
+	// produce and fetch are the keys of those sections, or empty.
+	produce, fetch string
+	// waits is true if it counts on waitRule too.
+	waits bool
+	// stored is what the brokers then hold, and fetched what a consumer gets that catches up.
+	stored, fetched outcome
+	// reasons explain each section, and brief is them all in a few words.
+	reasons []string
+	brief   string
+}
 
-// recommend sets the topic's rule, and the sentence that explains it.
+func (a *advice) sections() (sections []string) {
+	if a.produce != "" {
+		sections = append(sections, "produce: {"+a.produce+"}")
+	}
+	if a.fetch != "" {
+		sections = append(sections, "fetch: {"+a.fetch+"}")
+	}
+	return sections
+}
+
+// recommend sets the topic's advice, and the rule and the sentence that give it.
 func (t *topic) recommend(named bool) {
+	asItIs := outcome{Bytes: t.unruledBytes, DecompressCPUSeconds: t.Sample.DecompressCPUSeconds}
+	t.advice, t.Recommendation = advice{topic: t.Name, stored: asItIs, fetched: asItIs}, leaveIt
 	if slices.Contains(brokerTopics, t.Name) {
 		t.notef("this is Kafka's own topic, which the brokers write without passing kproxy")
-		t.Recommendation = leaveIt
 		return
 	}
-	var sections, reasons []string
-	bytes := t.Sample.Bytes // what is stored, once the rule applies
-
-	if best := t.PerBatch[pick(t.PerBatch)]; t.mergingPays(best.Bytes) {
-		w := t.MergedWrites
-		bytes = w.Bytes
-		keys := fmt.Sprintf("merge: %v, max_wait: %v", rewrite.MergeNonIdempotent, gatherWait)
-		if w.Codec != "" {
-			keys = t.settings(outcome{Codec: w.Codec, Level: w.Level}) + ", " + keys
-		}
-		sections = append(sections, "produce: {"+keys+"}")
-		reasons = append(reasons, fmt.Sprintf("merge writes%s (%.1fx)", w.into(), w.Ratio))
-	} else if smaller(best.Bytes, bytes, worthARewrite) {
-		bytes = best.Bytes
-		sections = append(sections, "produce: {"+t.settings(best)+"}")
-		reasons = append(reasons, fmt.Sprintf("store it as %s (%.1fx)", best.label(), best.Ratio))
-	}
-	if i := pick(t.CatchingUp); smaller(t.CatchingUp[i].Bytes, bytes, worthARewrite) {
-		best := t.CatchingUp[i]
-		gains := fmt.Sprintf("%.1fx catching up", best.Ratio)
-		// Without the wait, the fetch rule still compresses batch by batch.
-		withoutWait := min(bytes, t.PerBatch[i].Bytes)
-		t.wantsWait = t.Tailing != nil && smaller(t.Tailing[i].Bytes, withoutWait, worthARewrite)
-		if t.wantsWait {
-			gains += fmt.Sprintf(", %.1fx tailing", t.Tailing[i].Ratio)
-		}
-		sections = append(sections, "fetch: {"+t.settings(best)+", merge: all}")
-		reasons = append(reasons, fmt.Sprintf("merge fetches into %s (%s)", best.label(), gains))
-	}
-	if len(sections) == 0 {
-		t.Recommendation = leaveIt
+	t.adviseProduce()
+	t.adviseFetch()
+	a := &t.advice
+	if a.reasons == nil {
 		return
 	}
-	name := t.Name
 	if !named {
-		name = unknownTopic
+		a.topic = unknownTopic
 		t.notef("the folder is not named TOPIC-N, so put the topic's name for %s in the rule", unknownTopic)
 	}
-	t.Recommendation = strings.Join(reasons, ", and ")
-	t.Rule = fmt.Sprintf("{topics: [%q], %s}", name, strings.Join(sections, ", "))
+	t.Recommendation = strings.Join(a.reasons, ", and ")
+	t.Rule = rule{[]string{a.topic}, a.sections()}.oneLine()
+}
+
+func (t *topic) adviseProduce() {
+	a, codecAlone := &t.advice, pick(t.PerBatch).in(t.PerBatch)
+	if t.forced != nil {
+		codecAlone = a.stored // the brokers would undo it
+	}
+	switch w := t.MergedWrites; {
+	case t.mergingPays(codecAlone.Bytes):
+		a.stored = outcome{w.Codec, w.Level, w.Bytes, w.Ratio, w.CompressCPUSeconds, w.DecompressCPUSeconds}
+		a.produce, a.brief = fmt.Sprintf("merge: %v, max_wait: %v", rewrite.MergeNonIdempotent, gatherWait), "merge writes"+w.into()
+		if w.Codec != "" {
+			a.produce = t.settings(a.stored) + ", " + a.produce
+		}
+	case smaller(codecAlone.Bytes, t.unruledBytes, worthARewrite):
+		a.stored, a.produce, a.brief = codecAlone, t.settings(codecAlone), "store it as "+codecAlone.label()
+	default:
+		return
+	}
+	a.fetched, a.reasons = a.stored, append(a.reasons, fmt.Sprintf("%s (%.1fx)", a.brief, a.stored.Ratio))
+}
+
+// adviseFetch goes by what the produce section leaves.
+func (t *topic) adviseFetch() {
+	a, c := &t.advice, pick(t.CatchingUp)
+	best := c.in(t.CatchingUp)
+	if !smaller(best.Bytes, a.stored.Bytes, worthARewrite) {
+		return
+	}
+	gains := fmt.Sprintf("%.1fx catching up", best.Ratio)
+	// Without the wait, the fetch rule still compresses batch by batch.
+	withoutWait := min(a.stored.Bytes, c.in(t.PerBatch).Bytes)
+	if a.waits = t.Tailing != nil && smaller(c.in(t.Tailing).Bytes, withoutWait, worthARewrite); a.waits {
+		gains += fmt.Sprintf(", %.1fx tailing", c.in(t.Tailing).Ratio)
+	}
+	a.fetched, a.fetch = best, t.settings(best)+", merge: all"
+	a.reasons = append(a.reasons, fmt.Sprintf("merge fetches into %s (%s)", best.label(), gains))
+	if a.brief == "" {
+		a.brief = "merge fetches into " + best.label()
+	} else {
+		a.brief += ", merge fetches"
+	}
 }
 
 // mergingPays reports whether merging writes is worth its delay, given the bytes
 // that a codec alone would leave.
 func (t *topic) mergingPays(codecAlone int) bool {
-	w, otherwise := t.MergedWrites, t.Sample.Bytes
+	w, otherwise := t.MergedWrites, t.unruledBytes
 	if w == nil {
 		return false
 	}
@@ -110,12 +146,12 @@ func caveats(topics []topic) (notes []string) {
 	return notes
 }
 
-// pick returns the index of the affordable choice that is worth its CPU.
-func pick(outcomes []outcome) int {
-	best := slices.Index(choices, affordable[0])
+// pick returns the affordable choice that is worth its CPU.
+func pick(outcomes []outcome) choice {
+	best := affordable[0]
 	for _, c := range affordable[1:] {
-		if i := slices.Index(choices, c); smaller(outcomes[i].Bytes, outcomes[best].Bytes, worthMoreCPU) {
-			best = i
+		if smaller(c.in(outcomes).Bytes, best.in(outcomes).Bytes, worthMoreCPU) {
+			best = c
 		}
 	}
 	return best
@@ -133,24 +169,4 @@ func (t *topic) settings(o outcome) string {
 		keys += ", format: v2"
 	}
 	return keys
-}
-
-// rulesSection joins the topics' rules. The wait comes last, since it matches
-// every topic and would hide any fetch section after it.
-func rulesSection(topics []topic) string {
-	var b strings.Builder
-	wait := false
-	for _, t := range topics {
-		if t.Rule != "" {
-			fmt.Fprintf(&b, "  - %s\n", t.Rule)
-		}
-		wait = wait || t.wantsWait
-	}
-	if wait {
-		fmt.Fprintf(&b, "  # For tailing. It delays every consumer by up to %v; client_ids can narrow it.\n  - %s\n", maxWait, waitRule)
-	}
-	if b.Len() == 0 {
-		return ""
-	}
-	return "rules:\n" + b.String()
 }

@@ -5,17 +5,40 @@ package analyze
 
 type report struct {
 	Topics []topic `json:"topics"`
+	Total  total   `json:"total"`
 	// Notes hold for all topics.
 	Notes []string `json:"notes,omitempty"`
 	// Rules is every recommendation, as the rules section of a configuration.
 	Rules string `json:"rules,omitempty"`
 }
 
+// total sums the topics that were analysed, and counts the others.
+type total struct {
+	Analysed int `json:"analysed"`
+	Empty    int `json:"empty"`
+	Failed   int `json:"failed"`
+	weight
+}
+
 // A topic has either Error or all that follows it.
 type topic struct {
-	Name  string   `json:"name"`
-	Error string   `json:"error,omitempty"`
+	Name  string `json:"name"`
+	Error string `json:"error,omitempty"`
+	// Empty is true if that is all that Error says, which is no failure.
+	Empty bool     `json:"empty,omitempty"`
 	Notes []string `json:"notes,omitempty"`
+	// flawed is true if a note tells of something that could not be read.
+	flawed bool
+
+	// CompressionType is empty if it is not known.
+	CompressionType string `json:"compression_type,omitempty"`
+	// forced is the codec that it names, if any.
+	forced *choice
+	// unruledBytes is what would be stored of the sample with no rule. That is its
+	// size, unless some of it was written before its codec was forced.
+	unruledBytes int
+
+	weight
 
 	Sample totals   `json:"sample,omitzero"`
 	Stored []stored `json:"stored,omitempty"`
@@ -34,9 +57,42 @@ type topic struct {
 
 	Recommendation string `json:"recommendation,omitempty"`
 	// Rule is empty if the topic is best left as it is.
-	Rule string `json:"rule,omitempty"`
-	// wantsWait is true if the recommendation counts on waitRule too.
-	wantsWait bool
+	Rule   string `json:"rule,omitempty"`
+	advice advice
+}
+
+// A weight is the figures for whole topics, where all others are for a sample.
+type weight struct {
+	Size   size   `json:"size,omitzero"`
+	Saving saving `json:"saving,omitzero"`
+	Load   load   `json:"load,omitzero"`
+}
+
+type size struct {
+	// Bytes count each partition once, and DiskBytes each of its replicas.
+	Bytes     int64 `json:"bytes"`
+	DiskBytes int64 `json:"disk_bytes"`
+	// Replicas is the most that a partition has, or zero for files.
+	Replicas int `json:"replicas,omitempty"`
+	// Estimated is true if any partition's bytes come from its offsets.
+	Estimated bool `json:"estimated,omitempty"`
+}
+
+// A saving is what the rule would take off size's DiskBytes, and off its Bytes for a consumer.
+type saving struct {
+	DiskBytes int64 `json:"disk_bytes"`
+	ReadBytes int64 `json:"read_bytes"`
+}
+
+// A load is kproxy's work under the rule: for the writes, and for one consumer
+// group. Bytes are as they are stored today.
+type load struct {
+	WriteCPUSecondsPerGB float64 `json:"write_cpu_seconds_per_gb"`
+	ReadCPUSecondsPerGB  float64 `json:"read_cpu_seconds_per_gb"`
+	// The rest is zero unless the brokers tell of recent writes.
+	BytesPerSecond float64 `json:"bytes_per_second,omitempty"`
+	WriteCores     float64 `json:"write_cores,omitempty"`
+	ReadCores      float64 `json:"read_cores,omitempty"`
 }
 
 // totals count transaction markers and emptied batches only in their bytes.
@@ -89,6 +145,9 @@ type mergedWrites struct {
 	Batches int     `json:"batches"`
 	Bytes   int     `json:"bytes"`
 	Ratio   float64 `json:"ratio"`
+
+	CompressCPUSeconds   float64 `json:"compress_cpu_seconds"`
+	DecompressCPUSeconds float64 `json:"decompress_cpu_seconds"`
 }
 
 // linger is what the producers with an id wrote, and would have with linger.ms.

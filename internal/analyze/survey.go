@@ -62,10 +62,14 @@ func (t *topic) survey(sampled []sample.Run, limit int) ([]run, error) {
 		}
 	}
 	if o.damaged > 0 {
+		t.flawed = true
 		t.notef("left out %s that kproxy could not rewrite either; %v", plural(o.damaged, "batch", "batches"), o.cause)
 	}
-	if t.Sample.Records == 0 {
+	switch {
+	case t.Sample.Records == 0 && t.flawed:
 		return nil, errors.New("the sample holds no records that can be read")
+	case t.Sample.Records == 0: // only markers, or batches that compaction has emptied
+		return nil, sample.ErrEmpty
 	}
 	t.Sample.Partitions, t.Sample.RecordsPerSecond = len(partitions), recordsPerSecond(runs)
 	slices.SortStableFunc(t.Stored, func(a, b stored) int { return cmp.Compare(b.Bytes, a.Bytes) })

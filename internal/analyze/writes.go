@@ -73,10 +73,17 @@ func (t *topic) measureWrites(m *meter, runs []run) {
 	if batches == t.Sample.Batches {
 		return
 	}
-	best := m.storeMerged(groups, others)
+	var best outcome
+	if t.forced != nil {
+		// Where kproxy does not compress a batch, the broker does.
+		best = m.storeMerged(*t.forced, groups, others, func(group) bool { return true })
+	} else {
+		best = m.bestMerged(groups, others)
+	}
 	t.MergedWrites = &mergedWrites{
 		MaxWaitMillis: gatherWait.Milliseconds(), Codec: best.Codec, Level: best.Level,
 		Batches: batches, Bytes: best.Bytes, Ratio: ratio(t.Sample.Bytes, best.Bytes),
+		CompressCPUSeconds: best.CompressCPUSeconds, DecompressCPUSeconds: best.DecompressCPUSeconds,
 	}
 }
 
@@ -95,26 +102,14 @@ func (t *topic) countWrites(k kind, batches ...batch) {
 	}
 }
 
-// storeMerged returns the codec that is worth its CPU under a merge rule, and the
-// bytes of the groups and the other batches in it. It names no codec if none is.
-func (m *meter) storeMerged(groups []group, others [][]byte) outcome {
-	outcomes := make([]outcome, len(choices))
+// bestMerged returns the outcome of the codec that is worth its CPU under a merge
+// rule. It names no codec if none is.
+func (m *meter) bestMerged(groups []group, others [][]byte) outcome {
+	var outcomes []outcome
 	for _, c := range affordable {
-		target := c.target(rewrite.MergeNone)
-		o := outcome{Codec: c.codec.String(), Level: c.level, Bytes: m.size(others, target)}
-		for _, g := range groups {
-			switch first := g.writes[0]; {
-			case len(g.writes) == 1 && !first.Legacy() && first.Codec() == c.codec:
-				o.Bytes += len(first.Batch)
-			case !merge.WorthCompressing(len(g.merged), g.codec()):
-				o.Bytes += len(g.merged)
-			default:
-				o.Bytes += m.size([][]byte{g.merged}, target)
-			}
-		}
-		outcomes[slices.Index(choices, c)] = o
+		outcomes = append(outcomes, m.storeMerged(c, groups, others, group.worthCompressing))
 	}
-	best, plain := outcomes[pick(outcomes)], outcome{Bytes: m.size(others, rewrite.Target{})}
+	best, plain := pick(outcomes).in(outcomes), outcome{Bytes: m.size(others, rewrite.Target{})}
 	for _, g := range groups {
 		if g.codec() != codec.None {
 			return best // with no codec named, it would be one of theirs
@@ -126,6 +121,26 @@ func (m *meter) storeMerged(groups []group, others [][]byte) outcome {
 	}
 	return plain
 }
+
+// storeMerged returns what a merge rule with a codec makes of the groups and the other batches.
+func (m *meter) storeMerged(c choice, groups []group, others [][]byte, compresses func(group) bool) outcome {
+	batches, plainBytes := slices.Clone(others), 0
+	for _, g := range groups {
+		switch first := g.writes[0]; {
+		case len(g.writes) == 1 && !first.Legacy() && first.Codec() == c.codec:
+			batches = append(batches, first.Batch)
+		case compresses(g):
+			batches = append(batches, g.merged)
+		default:
+			plainBytes += len(g.merged)
+		}
+	}
+	o := m.try(c, rewrite.MergeNone, batches)
+	o.Bytes += plainBytes
+	return o
+}
+
+func (g group) worthCompressing() bool { return merge.WorthCompressing(len(g.merged), g.codec()) }
 
 // noteDoubts tells where the sample is poor evidence of what merging would do.
 func (t *topic) noteDoubts(runs []run) {

@@ -153,7 +153,6 @@ func TestSparseWritesGetNoMergeRule(t *testing.T) {
 }
 
 func TestMergingIsNotCreditedWithWhatTheCodecSaves(t *testing.T) {
-	all := func(bytes int) []outcome { return slices.Repeat([]outcome{{Bytes: bytes}}, len(choices)) }
 	for _, tc := range []struct {
 		codecAlone, bytes, batches int
 		want                       bool
@@ -163,7 +162,7 @@ func TestMergingIsNotCreditedWithWhatTheCodecSaves(t *testing.T) {
 		{30, 31, 10, false}, {100, 101, 10, false},
 	} {
 		got := topic{
-			Sample: totals{Bytes: 100, Batches: 100}, PerBatch: all(tc.codecAlone), CatchingUp: all(100),
+			unruledBytes: 100, Sample: totals{Batches: 100}, PerBatch: all(tc.codecAlone), CatchingUp: all(100),
 			MergedWrites: &mergedWrites{Bytes: tc.bytes, Batches: tc.batches},
 		}
 		if got.recommend(true); strings.Contains(got.Rule, mergeKeys) != tc.want {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -29,11 +30,10 @@ var (
 	errUnknown   = errors.New("there is no such topic")
 	errForbidden = errors.New("the broker forbids it: this client needs Describe and Read on the topic")
 	errNoTopics  = errors.New("the cluster has no topics, or none that this client may describe")
-	errEmpty     = errors.New("the topic is empty")
 )
 
-// A Cluster is a connection to live brokers. It sends Metadata, ListOffsets and
-// Fetch, so it joins no group and leaves nothing behind.
+// A Cluster is a connection to live brokers. It only describes, lists and
+// fetches, so it joins no group and leaves nothing behind.
 type Cluster struct {
 	client *kgo.Client
 	access Access
@@ -41,7 +41,10 @@ type Cluster struct {
 	// being upgraded, another broker could be too old to be asked safely.
 	seed       *kgo.Broker
 	asksByName bool
-	// down remembers the brokers that failed, so that each is waited for once.
+	brokers    []kmsg.MetadataResponseBroker
+
+	mu sync.Mutex
+	// down remembers the brokers that failed, so that later topics do not wait for them.
 	down map[int32]error
 }
 
@@ -86,25 +89,28 @@ func dialOne(ctx context.Context, address string, secure []kgo.Opt) (*Cluster, e
 		client.Close()
 		return nil, err
 	}
-	return &Cluster{client: client, seed: seed, asksByName: resp.Version >= firstSafeMetadata, down: map[int32]error{}}, nil
+	return &Cluster{client: client, seed: seed, asksByName: resp.Version >= firstSafeMetadata, brokers: resp.Brokers, down: map[int32]error{}}, nil
 }
 
 // Close ends the connections.
 func (c *Cluster) Close() { c.client.Close() }
 
 // Topics returns a source for each name, once.
-func (c *Cluster) Topics(names []string) []Source {
+func (c *Cluster) Topics(ctx context.Context, names []string) []Source {
 	var sources []Source
-	seen := map[string]bool{}
+	seen, sizes := map[string]bool{}, c.logSizes(ctx)
 	for _, name := range names {
 		if seen[name] {
 			continue
 		}
 		seen[name] = true
-		sources = append(sources, Source{Name: name, IsTopic: topicName.MatchString(name), Read: func(ctx context.Context, limit int) (Sample, error) {
-			s, err := c.read(ctx, name, limit)
-			return s, c.access.explain(err)
-		}})
+		sources = append(sources, Source{
+			Name: name, IsTopic: topicName.MatchString(name), Bytes: sizes[name].sum(),
+			Read: func(ctx context.Context, limit int) (Sample, error) {
+				s, err := c.read(ctx, name, sizes[name], limit)
+				return s, c.access.explain(err)
+			},
+		})
 	}
 	return sources
 }
@@ -126,7 +132,7 @@ func (c *Cluster) AllTopics(ctx context.Context) ([]Source, error) {
 		return nil, c.access.explain(errNoTopics)
 	}
 	slices.Sort(names)
-	return c.Topics(names), nil
+	return c.Topics(ctx, names), nil
 }
 
 func (c *Cluster) describe(ctx context.Context, topic string) ([]kmsg.MetadataResponseTopicPartition, error) {
@@ -172,7 +178,7 @@ func (l leader) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, e
 	if l.id < 0 {
 		return nil, errors.New("no broker is the leader")
 	}
-	if err := l.cluster.down[l.id]; err != nil {
+	if err := l.downFor(); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -183,14 +189,26 @@ func (l leader) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, e
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" && op.Addr != nil {
 		// The address is the broker's own choice, and often the cause.
-		l.cluster.down[l.id] = fmt.Errorf("cannot reach broker %d at %v: %w", l.id, op.Addr, briefly(err))
-		return nil, l.cluster.down[l.id]
+		return nil, l.markDown(fmt.Errorf("cannot reach broker %d at %v: %w", l.id, op.Addr, briefly(err)))
 	}
 	failure := fmt.Errorf("broker %d: %w", l.id, briefly(err))
 	if isTimeout(err) {
-		l.cluster.down[l.id] = failure
+		return nil, l.markDown(failure)
 	}
 	return nil, failure
+}
+
+func (l leader) downFor() error {
+	l.cluster.mu.Lock()
+	defer l.cluster.mu.Unlock()
+	return l.cluster.down[l.id]
+}
+
+func (l leader) markDown(cause error) error {
+	l.cluster.mu.Lock()
+	defer l.cluster.mu.Unlock()
+	l.cluster.down[l.id] = cause
+	return cause
 }
 
 // refusal returns the error for a code in a reply.

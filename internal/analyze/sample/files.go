@@ -30,6 +30,7 @@ var otherFiles = map[string]string{
 type segmentFile struct {
 	path      string
 	partition int32
+	size      int64
 }
 
 // Files groups segment files by topic, going by their folders. A file from any
@@ -37,7 +38,7 @@ type segmentFile struct {
 func Files(paths []string) []Source {
 	var sources []Source
 	seen := map[string]bool{}
-	byTopic := map[string][]segmentFile{}
+	byTopic, places := map[string][]segmentFile{}, map[string]int{}
 	for _, path := range paths {
 		absolute, err := filepath.Abs(path)
 		if err == nil && seen[absolute] {
@@ -45,23 +46,28 @@ func Files(paths []string) []Source {
 		}
 		seen[absolute] = true
 		topic, partition, inTopic := parseFolder(filepath.Base(filepath.Dir(absolute)))
-		file := segmentFile{path, partition}
-		switch err = cmp.Or(err, checkSegment(path)); {
+		info, statErr := os.Stat(path)
+		if err = cmp.Or(err, statErr); err == nil {
+			err = checkSegment(path, info)
+		}
+		switch {
 		case err != nil:
 			sources = append(sources, Source{Name: path, Read: func(context.Context, int) (Sample, error) {
 				return Sample{}, withoutPath(err)
 			}})
 		case !inTopic:
-			sources = append(sources, Source{Name: path, Read: func(_ context.Context, limit int) (Sample, error) {
-				return readFiles([]segmentFile{file}, limit)
+			sources = append(sources, Source{Name: path, Bytes: info.Size(), Read: func(_ context.Context, limit int) (Sample, error) {
+				return readFiles([]segmentFile{{path, partition, info.Size()}}, limit)
 			}})
 		default:
 			if byTopic[topic] == nil {
+				places[topic] = len(sources)
 				sources = append(sources, Source{Name: topic, IsTopic: true, Read: func(_ context.Context, limit int) (Sample, error) {
 					return readFiles(byTopic[topic], limit)
 				}})
 			}
-			byTopic[topic] = append(byTopic[topic], file)
+			byTopic[topic] = append(byTopic[topic], segmentFile{path, partition, info.Size()})
+			sources[places[topic]].Bytes += info.Size()
 		}
 	}
 	return sources
@@ -77,11 +83,8 @@ func parseFolder(name string) (topic string, partition int32, ok bool) {
 }
 
 // checkSegment names what a file is, if it is plainly not a segment.
-func checkSegment(path string) error {
-	info, err := os.Stat(path)
+func checkSegment(path string, info fs.FileInfo) error {
 	switch kind := otherFiles[filepath.Ext(path)]; {
-	case err != nil:
-		return err
 	case info.IsDir():
 		return fmt.Errorf("this is a folder; name the segment files, as in %s", filepath.Join(path, segmentPattern(path)))
 	case !info.Mode().IsRegular():
@@ -118,26 +121,34 @@ func segmentPattern(folder string) string {
 func isBinary(r rune) bool { return r < '\t' }
 
 func readFiles(files []segmentFile, limit int) (Sample, error) {
-	var s Sample
-	files = newestFirst(files)
-	for i, file := range files {
-		if len(s.Runs) > 0 && limit < minRunBytes/2 {
+	if !slices.ContainsFunc(files, func(f segmentFile) bool { return f.size > 0 }) {
+		return Sample{}, ErrEmpty
+	}
+	s := Sample{Compression: Compression{Err: errors.New("segment files do not show it")}}
+	for _, file := range files {
+		s.Logs = append(s.Logs, Log{Bytes: file.size})
+	}
+	for i, file := range newestFirst(files) {
+		room := s.room(limit, len(files)-i)
+		if room == 0 {
 			s.notef("the sample was full after %d of the %d files", i, len(files))
 			break
 		}
-		batches, flaw, err := file.read(share(limit, len(files)-i))
+		batches, flaw, err := file.read(room)
 		switch {
 		case err != nil:
-			s.notef("%s cannot be read: %v", file.path, withoutPath(err))
+			s.flawf("%s cannot be read: %v", file.path, withoutPath(err))
+			continue
+		case len(batches) == 0 && flaw == "":
+			s.notef("%s is empty", file.path)
 			continue
 		case len(batches) == 0:
-			s.notef("%s %s", file.path, cmp.Or(flaw, "is empty"))
+			s.flawf("%s %s", file.path, flaw)
 			continue
 		case flaw != "":
-			s.notef("%s %s, and was read up to byte %d", file.path, flaw, len(batches))
+			s.flawf("%s %s, and was read up to byte %d", file.path, flaw, len(batches))
 		}
 		s.Runs = append(s.Runs, Run{file.partition, batches})
-		limit -= len(batches)
 	}
 	if len(s.Runs) == 0 {
 		return Sample{}, fmt.Errorf("no records: %s", strings.Join(s.Notes, "; "))
@@ -166,11 +177,7 @@ func (s segmentFile) read(limit int) (batches []byte, flaw string, _ error) {
 		return nil, "", err
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, "", err
-	}
-	return readSegment(f, info.Size(), limit)
+	return readSegment(f, s.size, limit)
 }
 
 // withoutPath is for errors that are shown beside the path anyway.

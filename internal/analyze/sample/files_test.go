@@ -95,7 +95,7 @@ func TestWhatIsNoSegmentIsNamed(t *testing.T) {
 		writeFile(t, "logs/orders-0/0.timeindex"):                                     "a time index",
 		writeFile(t, "logs/orders-0/server.log", []byte("[2026-01-01] INFO started")): "this is text",
 		writeFile(t, "0.log.gz", bytes.Repeat([]byte{0x1f, 0x8b, 8}, 20)):             "does not begin with a batch",
-		writeFile(t, "empty.log"):                                                     "empty.log is empty",
+		writeFile(t, "empty.log"):                                                     "the topic is empty",
 		writeFile(t, "zeros.log", make([]byte, 100)):                                  "zero-filled at byte 0",
 		"logs/orders-0": "a folder; name the segment files, as in " + filepath.FromSlash("logs/orders-0/*.log"),
 		"logs":          filepath.FromSlash("logs/*/*.log"),

@@ -13,9 +13,6 @@ import (
 )
 
 const (
-	// The timestamps that ask ListOffsets for the two ends of a log.
-	earliest, latest = -2, -1
-
 	// firstReach is how many offsets before the end the first read begins.
 	firstReach = 256
 
@@ -26,16 +23,18 @@ var errOmitted = errors.New("the broker's reply leaves the partition out")
 
 // A partition holds the offsets from start up to end, unless err is set.
 type partition struct {
-	topic      string
-	index      int32
-	leader     leader
-	start, end int64
-	err        error
+	topic            string
+	index            int32
+	leader           leader
+	replicas         int
+	start, end       int64
+	offsetsPerSecond float64
+	err              error
 }
 
 // read takes the newest batches of a topic's partitions. If it has too many
 // for the limit, the fullest stand for the rest.
-func (c *Cluster) read(ctx context.Context, topic string, limit int) (Sample, error) {
+func (c *Cluster) read(ctx context.Context, topic string, sizes partitionSizes, limit int) (Sample, error) {
 	all, err := c.partitions(ctx, topic)
 	if err != nil {
 		return Sample{}, err
@@ -45,85 +44,31 @@ func (c *Cluster) read(ctx context.Context, topic string, limit int) (Sample, er
 
 	var s Sample
 	for i, p := range filled {
-		if len(s.Runs) > 0 && limit < minRunBytes/2 {
+		room := s.room(limit, len(filled)-i)
+		if room == 0 {
 			s.notef("the sample was full after %d of the %d partitions that hold records", i, len(filled))
 			break
 		}
 		var batches []byte
-		if batches, p.err = p.newest(ctx, share(limit, len(filled)-i)); len(batches) > 0 {
+		if batches, p.err = p.newest(ctx, room); len(batches) > 0 {
 			s.Runs = append(s.Runs, Run{p.index, batches})
-			limit -= len(batches)
 		}
 	}
 
 	failed := slices.DeleteFunc(slices.Clone(all), func(p *partition) bool { return p.err == nil })
 	switch {
 	case len(s.Runs) == 0 && len(failed) == 0:
-		return Sample{}, errEmpty
+		return Sample{}, ErrEmpty
 	case len(s.Runs) == 0:
 		return Sample{}, failed[0].err
 	case len(failed) > 0:
-		s.notef("%d of the %d partitions could not be read; partition %d: %v", len(failed), len(all), failed[0].index, failed[0].err)
+		s.flawf("%d of the %d partitions could not be read; partition %d: %v", len(failed), len(all), failed[0].index, failed[0].err)
 	}
+	for _, p := range all {
+		s.Logs = append(s.Logs, Log{Bytes: sizes[p.index], Replicas: p.replicas, Offsets: p.end - p.start, OffsetsPerSecond: p.offsetsPerSecond})
+	}
+	s.Compression.Type, s.Compression.Err = c.compressionType(ctx, topic)
 	return s, nil
-}
-
-// partitions returns a topic's partitions in order, each with its offsets.
-func (c *Cluster) partitions(ctx context.Context, topic string) ([]*partition, error) {
-	described, err := c.describe(ctx, topic)
-	if err != nil {
-		return nil, err
-	}
-	var all []*partition
-	byLeader := map[int32][]*partition{}
-	for _, d := range described {
-		p := &partition{topic: topic, index: d.Partition, leader: leader{c, d.Leader}}
-		all, byLeader[d.Leader] = append(all, p), append(byLeader[d.Leader], p)
-	}
-	for _, led := range byLeader {
-		starts, ends := listOffsets(ctx, led, earliest), listOffsets(ctx, led, latest)
-		for i, p := range led {
-			p.start, p.end, p.err = starts[i].offset, ends[i].offset, cmp.Or(starts[i].err, ends[i].err)
-		}
-	}
-	slices.SortFunc(all, func(a, b *partition) int { return cmp.Compare(a.index, b.index) })
-	return all, nil
-}
-
-type listedOffset struct {
-	offset int64
-	err    error
-}
-
-// listOffsets answers for each of the partitions, which share topic and leader.
-func listOffsets(ctx context.Context, parts []*partition, timestamp int64) []listedOffset {
-	topic := kmsg.ListOffsetsRequestTopic{Topic: parts[0].topic}
-	for _, p := range parts {
-		asked := kmsg.NewListOffsetsRequestTopicPartition()
-		asked.Partition, asked.Timestamp = p.index, timestamp
-		topic.Partitions = append(topic.Partitions, asked)
-	}
-	req := kmsg.NewPtrListOffsetsRequest()
-	req.Topics = []kmsg.ListOffsetsRequestTopic{topic}
-	resp, err := req.RequestWith(ctx, parts[0].leader)
-
-	answers := map[int32]listedOffset{}
-	if err == nil && len(resp.Topics) == 1 {
-		for _, p := range resp.Topics[0].Partitions {
-			if len(p.OldStyleOffsets) > 0 { // v0
-				p.Offset = p.OldStyleOffsets[0]
-			}
-			answers[p.Partition] = listedOffset{p.Offset, refusal(p.ErrorCode)}
-		}
-	}
-	listed := make([]listedOffset, len(parts))
-	for i, p := range parts {
-		var ok bool
-		if listed[i], ok = answers[p.index]; !ok {
-			listed[i].err = cmp.Or(err, errOmitted)
-		}
-	}
-	return listed
 }
 
 // newest returns about the last limit bytes of the partition. Kafka reads only

@@ -79,13 +79,13 @@ func dial(t *testing.T, bootstrap ...string) *Cluster {
 	return c
 }
 
-func orders(c *Cluster) Source { return c.Topics([]string{"orders"})[0] }
+func orders(t *testing.T, c *Cluster) Source { return c.Topics(t.Context(), []string{"orders"})[0] }
 
 func TestTheSampleIsTheNewestBatchesOfSeveralPartitions(t *testing.T) {
 	for name, release := range map[string]brokertest.Release{"0.10.0": kafka0100, "4": brokertest.Kafka4()} {
 		t.Run(name, func(t *testing.T) {
 			logs := [][][]byte{logOf(0, 1000), logOf(0, 3000), {}, logOf(0, 2000)}
-			s := mustRead(t, orders(dial(t, brokerWith(t, release, logs...).Addr())))
+			s := mustRead(t, orders(t, dial(t, brokerWith(t, release, logs...).Addr())))
 			wantNotes(t, s, "full after 2 of the 3 partitions")
 			if len(s.Runs) != 2 || s.Runs[0].Partition != 1 || s.Runs[1].Partition != 3 || len(s.Runs[0].Batches)+len(s.Runs[1].Batches) > testLimit {
 				t.Fatalf("got %d runs, want the two fullest partitions, within the limit", len(s.Runs))
@@ -111,7 +111,7 @@ func TestOddLogsAreReadWhole(t *testing.T) {
 		},
 	} {
 		for _, release := range []brokertest.Release{kafka0100, brokertest.Kafka4()} {
-			s := mustRead(t, orders(dial(t, brokerWith(t, release, log).Addr())))
+			s := mustRead(t, orders(t, dial(t, brokerWith(t, release, log).Addr())))
 			if !bytes.Equal(s.Runs[0].Batches, slices.Concat(log...)) {
 				t.Errorf("%s: got %d bytes of %d", name, len(s.Runs[0].Batches), len(slices.Concat(log...)))
 			}
@@ -122,7 +122,7 @@ func TestOddLogsAreReadWhole(t *testing.T) {
 func TestNoRequestCouldCreateATopic(t *testing.T) {
 	for _, release := range []brokertest.Release{kafka0100, brokertest.Kafka4()} {
 		b := brokerWith(t, release, logOf(0, 1))
-		sources := dial(t, b.Addr()).Topics([]string{"absent", "orders"})
+		sources := dial(t, b.Addr()).Topics(t.Context(), []string{"absent", "orders"})
 		wantFailure(t, sources[0], "no such topic")
 		mustRead(t, sources[1])
 		for _, r := range b.Requests(kmsg.Metadata) {
@@ -142,7 +142,7 @@ func TestEachBadTopicHasItsCause(t *testing.T) {
 	}
 	wantFailure(t, all[0], "the topic is empty")
 	wantFailure(t, all[2], "needs Describe and Read")
-	wantFailure(t, c.Topics([]string{"a,b"})[0], "not a topic's name")
+	wantFailure(t, c.Topics(t.Context(), []string{"a,b"})[0], "not a topic's name")
 	mustRead(t, all[1])
 
 	b.Answer(&kmsg.FetchResponse{Topics: []kmsg.FetchResponseTopic{{
@@ -153,7 +153,7 @@ func TestEachBadTopicHasItsCause(t *testing.T) {
 
 func TestADeadBrokerCostsOnlyItsPartitions(t *testing.T) {
 	b := brokerWith(t, brokertest.Kafka4(), logOf(0, 1), nil)
-	s := mustRead(t, orders(dial(t, deadBroker(t).Addr(), b.Addr())))
+	s := mustRead(t, orders(t, dial(t, deadBroker(t).Addr(), b.Addr())))
 	wantNotes(t, s, "1 of the 2 partitions could not be read; partition 1: broker 7")
 }
 

@@ -3,9 +3,9 @@ package analyze
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode/utf8"
+
+	"kproxy/codec"
 )
 
 const legend = `ratio: bytes today over bytes through kproxy.
@@ -16,7 +16,7 @@ comp, decomp: CPU seconds per GB of uncompressed batches, on this machine.
 func topicText(t *topic) string {
 	var b strings.Builder
 	if t.Error != "" {
-		fmt.Fprintf(&b, "%s: not analysed: %s\n", printable(t.Name), printable(t.Error))
+		b.WriteString(failureText(printable(t.Name), t))
 	} else {
 		fmt.Fprintf(&b, "%s: sampled %s, %s bytes, from %s\n", printable(t.Name),
 			plural(t.Sample.Records, "record", "records"), grouped(t.Sample.Bytes), plural(t.Sample.Partitions, "partition", "partitions"))
@@ -31,22 +31,15 @@ func topicText(t *topic) string {
 		writeWrites(&b, t)
 		fmt.Fprintf(&b, "\n  Recommendation: %s.\n", t.Recommendation)
 	}
-	return b.String() + "\n"
+	return b.String()
 }
 
-// closingText follows the last topic.
-func closingText(r *report) string {
-	if !slices.ContainsFunc(r.Topics, func(t topic) bool { return t.Error == "" }) {
-		return ""
+// failureText gives t's reason for having no figures as that of the subject.
+func failureText(subject string, t *topic) string {
+	if t.Empty {
+		return subject + ": empty\n"
 	}
-	text := legend
-	if r.Notes != nil {
-		text += "\n" + strings.Join(r.Notes, "\n") + "\n"
-	}
-	if r.Rules == "" {
-		return text
-	}
-	return text + "\nTo paste into the configuration, if the brokers and consumers can read these codecs:\n\n" + r.Rules
+	return subject + ": not analysed: " + printable(t.Error) + "\n"
 }
 
 func writeStored(b *strings.Builder, t *topic) {
@@ -89,8 +82,8 @@ func writeFormats(b *strings.Builder, t *topic) {
 	const row = "  %-12s %12s %10s   %s\n"
 	fmt.Fprintf(b, "\n"+row, "Read as", "bytes", "against v2", "codec")
 	for _, f := range t.Formats {
-		change := 100 * (float64(f.Bytes)/float64(t.Formats[v2].Bytes) - 1)
-		fmt.Fprintf(b, row, f.Format, grouped(f.Bytes), fmt.Sprintf("%+.0f%%", change), strings.Join(f.Codecs, ", "))
+		change := percent(float64(f.Bytes)/float64(t.Formats[v2].Bytes) - 1)
+		fmt.Fprintf(b, row, f.Format, grouped(f.Bytes), fmt.Sprintf("%+d%%", change), strings.Join(f.Codecs, ", "))
 	}
 }
 
@@ -126,7 +119,7 @@ func writeLinger(b *strings.Builder, l *linger) {
 
 // into names the codec, if there is one, after a verb.
 func (w *mergedWrites) into() string {
-	if w.Codec == "" {
+	if w.Codec == "" || w.Codec == codec.None.String() {
 		return ""
 	}
 	return " into " + codecLabel(w.Codec, w.Level)
@@ -147,36 +140,4 @@ func codecLabel(name string, level int) string {
 		return name
 	}
 	return fmt.Sprint(name, " ", level)
-}
-
-// printable quotes text that a terminal would act on, or hide.
-func printable(text string) string {
-	if text == "" || !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
-}
-
-func plural(n int, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return grouped(n) + " " + many
-}
-
-// roughly keeps two digits of a small number, and the whole part of any other.
-func roughly(n float64) string {
-	if n < 10 {
-		return strconv.FormatFloat(n, 'g', 2, 64)
-	}
-	return grouped(int(n + 0.5))
-}
-
-// grouped writes 1234567 as 1,234,567.
-func grouped(n int) string {
-	digits := strconv.Itoa(n)
-	for i := len(digits) - 3; i > 0; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
-	}
-	return digits
 }
