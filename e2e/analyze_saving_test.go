@@ -104,6 +104,7 @@ func TestAnalyzePredictsTheDiskThatACodecSaves(t *testing.T) {
 			wantWithinATenth(t, "bytes per second", f.Load.BytesPerSecond, float64(before)/2/time.Hour.Seconds())
 
 			proxy := kproxy.Start(t, cluster.Addr(), "rules: ["+f.Rule+"]")
+			kafka.Do[*kmsg.MetadataResponse](kafka.Dial(t, proxy.Addr), kafka.MetadataRequest(9, topic)) // which opens the brokers' ports
 			for _, p := range partitions {
 				conn := kafka.Dial(t, proxy.Broker(p.Leader().ID))
 				for _, b := range batches {
@@ -155,7 +156,7 @@ func writeAtPace(t *testing.T, proxy *kproxy.Proxy, p *kafka.Partition, writes [
 	var conns [8]*kafka.Conn
 	for i := range conns {
 		conns[i] = kafka.Dial(t, proxy.Addr)
-		kafka.Do[*kmsg.MetadataResponse](conns[i], kafka.MetadataRequest(9, p.Topic))
+		kafka.Do[*kmsg.MetadataResponse](conns[i], kafka.MetadataRequest(9, p.Topic)) // so that no write waits for a connection
 	}
 	paced(len(writes), perSecond, func(i int) { conns[i%len(conns)].Send(kafka.ProduceRequest(9, p, writes[i].Encode())) })
 	for i := range writes {
@@ -183,4 +184,17 @@ func TestAnalyzeWithMoreOrFewerRights(t *testing.T) {
 		t.Errorf("got %+v, want an estimate, and the setting unknown", guest)
 	}
 	wantWithinATenth(t, "the size", float64(guest.Size.DiskBytes), float64(diskBytes(t, cluster, p.Topic)))
+}
+
+func TestAnalyzeEstimatesWhatOldBrokersCannotTell(t *testing.T) {
+	t.Parallel()
+	onOldBrokers(t, func(t *testing.T, broker *kafka.OldBroker) {
+		p := broker.NewPartition(t)
+		p.Append(t, batch.Gzip, batch.V1.Keep(batch.Sample(100)))
+		f := forecastOf(t, p.Topic(), "--upstream", broker.Addr.String())
+		if !f.Size.Estimated || !strings.Contains(fmt.Sprint(f.Notes), "compression.type is not known") {
+			t.Errorf("got %+v, want an estimate, and the setting unknown", f)
+		}
+		wantWithinATenth(t, "the size", float64(f.Size.DiskBytes), float64(batch.Size(p.Stored(t))))
+	})
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,13 +17,18 @@ func TestRecommendedRulesPassCheck(t *testing.T) {
 		oneByOne = append(oneByOne, batchtest.V2(codec.None, []batchtest.Record{r})...)
 	}
 	args, dir := []string{"analyze"}, t.TempDir()
-	for folder, segment := range map[string][]byte{
+	segments := map[string][]byte{
 		"small-0":  oneByOne,
 		"large-0":  batchtest.V2(codec.None, batchtest.Text(0, 500)),
 		"legacy-0": batchtest.Legacy(1, codec.None, batchtest.Text(0, 20)),
 		"true-0":   oneByOne, // not a string to YAML, unless quoted
 		"copied":   oneByOne,
-	} {
+		"vacant-0": nil,
+	}
+	for i := range 12 { // enough for their list to wrap
+		segments[fmt.Sprintf("one-of-many-%d-0", i)] = oneByOne
+	}
+	for folder, segment := range segments {
 		path := filepath.Join(dir, folder, "00000000000000000000.log")
 		if err := os.Mkdir(filepath.Dir(path), 0o700); err != nil {
 			t.Fatal(err)
@@ -39,6 +45,10 @@ func TestRecommendedRulesPassCheck(t *testing.T) {
 	}
 	checked := quietOutput(t, "upstream: {bootstrap: broker.invalid:9092}\nrules:\n"+rules, "check", "--config", "k.yaml")
 	expectOutput(t, "check", checked, "k.yaml: ok")
+	for i := range 12 {
+		expectOutput(t, "check", checked, fmt.Sprint("one-of-many-", i))
+	}
+	expectOutput(t, "the details", quietOutput(t, "", append(args, "--details")...), "Batch by batch")
 }
 
 // quietOutput runs a command that must succeed, with no progress and no

@@ -77,7 +77,10 @@ func (a analyst) analyzeAll(ctx context.Context, sources []sample.Source, limits
 	defer working.Wait()
 
 	topics := make([]topic, len(sources))
-	room, cores := semaphore.NewWeighted(bytesAtOnce), make(chan struct{}, runtime.GOMAXPROCS(0))
+	room, meters := semaphore.NewWeighted(bytesAtOnce), make(chan *meter, runtime.GOMAXPROCS(0))
+	for range cap(meters) {
+		meters <- newMeter()
+	}
 	for i, source := range sources {
 		bytes := int64(min(limits[i], bytesAtOnce))
 		if err := room.Acquire(ctx, bytes); err != nil {
@@ -92,20 +95,20 @@ func (a analyst) analyzeAll(ctx context.Context, sources []sample.Source, limits
 				topics[i] = unanalysed(source.Name, s.Notes, err)
 				return
 			}
-			cores <- struct{}{} // each measurement holds megabytes of codec contexts
-			topics[i] = a.analyze(source, s, limits[i])
-			<-cores
+			m := <-meters
+			topics[i] = a.analyze(m, source, s, limits[i])
+			meters <- m
 		})
 	}
 	return topics, nil
 }
 
-func (a analyst) analyze(source sample.Source, s sample.Sample, limit int) topic {
+func (a analyst) analyze(m *meter, source sample.Source, s sample.Sample, limit int) topic {
 	t := topic{Name: source.Name, Notes: s.Notes, flawed: s.Flawed}
 	runs, err := t.survey(s.Runs, limit)
 	if err == nil {
 		t.heed(s.Compression)
-		err = t.measure(runs, a.everyTable, func(step string) { a.progress.show(t.Name, step) })
+		err = t.measure(m, runs, a.everyTable, func(step string) { a.progress.show(t.Name, step) })
 	}
 	if err != nil {
 		return unanalysed(t.Name, t.Notes, err)

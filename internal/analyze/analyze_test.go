@@ -50,7 +50,7 @@ func analyzed(t *testing.T, logs ...[]byte) topic {
 func analyzedSource(t *testing.T, source sample.Source) topic {
 	t.Helper()
 	s, err := source.Read(t.Context(), DefaultSampleBytes)
-	got := analyst{everyTable: true, progress: &progress{total: 1}}.analyze(source, s, DefaultSampleBytes)
+	got := analyst{everyTable: true, progress: &progress{total: 1}}.analyze(newMeter(), source, s, DefaultSampleBytes)
 	if err != nil || got.Error != "" {
 		t.Fatal(err, got.Error)
 	}

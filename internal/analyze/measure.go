@@ -45,8 +45,8 @@ func (c choice) in(outcomes []outcome) outcome {
 
 // measure fills in what the affordable choices would make of the runs. With
 // everyTable it adds the other choices, linger.ms and the formats.
-func (t *topic) measure(runs []run, everyTable bool, show func(step string)) error {
-	m := meter{sampleBytes: t.Sample.Bytes, rewriter: rewrite.New(rewrite.Limits{MaxDecompressedBytes: maxDecompressedBytes})}
+func (t *topic) measure(m *meter, runs []run, everyTable bool, show func(step string)) error {
+	m.begin(t.Sample.Bytes)
 	single, backlog := alone(runs), catchingUp(runs)
 	var tail [][]byte
 	if t.Sample.RecordsPerSecond > 0 {
@@ -76,15 +76,15 @@ func (t *topic) measure(runs []run, everyTable bool, show func(step string)) err
 
 	if !slices.Contains(brokerTopics, t.Name) {
 		show("writes")
-		t.measureWrites(&m, runs)
+		t.measureWrites(m, runs)
 		if everyTable {
-			t.measureLinger(&m, runs)
+			t.measureLinger(m, runs)
 		}
 		t.noteDoubts(runs)
 	}
 	if everyTable {
 		show("formats")
-		t.measureFormats(&m, backlog)
+		t.measureFormats(m, backlog)
 	}
 	return cmp.Or(m.err, m.watch.err)
 }
@@ -100,14 +100,24 @@ func (t *topic) measureFormats(m *meter, replies [][]byte) {
 }
 
 // A meter runs replies through a Rewriter. After a failure it yields zeros, so
-// a caller measures on and checks err once.
+// a caller measures on and checks err once. It lasts from topic to topic, since
+// the codecs' contexts take tens of megabytes, and time to set up.
 type meter struct {
 	sampleBytes int
-	// rewriter lasts, since a new one would set up a codec's context anew.
-	rewriter *rewrite.Rewriter
-	watch    stopwatch
-	err      error
+	rewriter    *rewrite.Rewriter
+	watch       stopwatch
+	err         error
 }
+
+func newMeter() *meter {
+	return &meter{
+		rewriter: rewrite.New(rewrite.Limits{MaxDecompressedBytes: maxDecompressedBytes}),
+		watch:    stopwatch{contexts: map[codec.Cost]*codec.Context{}},
+	}
+}
+
+// begin turns to another sample, and forgets any failure.
+func (m *meter) begin(sampleBytes int) { m.sampleBytes, m.err, m.watch.err = sampleBytes, nil, nil }
 
 func (m *meter) try(c choice, merge rewrite.Merge, replies [][]byte) outcome {
 	d := m.fetch(replies, rewrite.Policy{Target: c.target(merge)})

@@ -126,6 +126,9 @@ func TestFilesAreGroupedByTopicAndReadNewestFirstWithinTheLimit(t *testing.T) {
 	}
 	s := mustRead(t, sources[0])
 	wantNotes(t, s, "20000.log is empty", "full after 3 of the 5 files")
+	if size := 2 * len(slices.Concat(append(logOf(0, 1000), logOf(10_000, 1000)...)...)); sources[0].Bytes != int64(size) || len(s.Logs) != 5 || s.Flawed || s.Compression.Err == nil {
+		t.Errorf("got %d bytes in %+v, flawed: %v, and %+v; want %d bytes and an unknown setting", sources[0].Bytes, s.Logs, s.Flawed, s.Compression, size)
+	}
 	if len(s.Runs) != 2 || s.Runs[0].Partition == s.Runs[1].Partition || len(s.Runs[0].Batches)+len(s.Runs[1].Batches) > testLimit {
 		t.Fatalf("got %d runs, want one from each partition, within the limit", len(s.Runs))
 	}

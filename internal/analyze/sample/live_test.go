@@ -17,7 +17,7 @@ import (
 	"kproxy/internal/record"
 )
 
-var kafka0100 = brokertest.Release{kmsg.ApiVersions: {}, kmsg.Metadata: {Max: 1}, kmsg.ListOffsets: {}, kmsg.Fetch: {Max: 2}}
+var kafka0100 = brokertest.Release{kmsg.ApiVersions: {}, kmsg.Produce: {Max: 2}, kmsg.Metadata: {Max: 1}, kmsg.ListOffsets: {}, kmsg.Fetch: {Max: 2}}
 
 // deadNode is in the metadata, at an address that hangs up on every client.
 const deadNode = 7
@@ -155,6 +155,9 @@ func TestADeadBrokerCostsOnlyItsPartitions(t *testing.T) {
 	b := brokerWith(t, brokertest.Kafka4(), logOf(0, 1), nil)
 	s := mustRead(t, orders(t, dial(t, deadBroker(t).Addr(), b.Addr())))
 	wantNotes(t, s, "1 of the 2 partitions could not be read; partition 1: broker 7")
+	if !s.Flawed {
+		t.Error("the sample is not marked as flawed")
+	}
 }
 
 func TestAClusterThatIsDownIsOneLine(t *testing.T) {
