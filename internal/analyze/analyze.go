@@ -74,8 +74,6 @@ type analyst struct {
 func (a analyst) analyzeAll(ctx context.Context, sources []sample.Source, limits []int) ([]topic, error) {
 	defer a.progress.clear()
 	var working sync.WaitGroup
-	defer working.Wait()
-
 	topics := make([]topic, len(sources))
 	room, meters := semaphore.NewWeighted(bytesAtOnce), make(chan *meter, runtime.GOMAXPROCS(0))
 	for range cap(meters) {
@@ -83,8 +81,8 @@ func (a analyst) analyzeAll(ctx context.Context, sources []sample.Source, limits
 	}
 	for i, source := range sources {
 		bytes := int64(min(limits[i], bytesAtOnce))
-		if err := room.Acquire(ctx, bytes); err != nil {
-			return nil, err
+		if room.Acquire(ctx, bytes) != nil {
+			break
 		}
 		working.Go(func() {
 			defer room.Release(bytes)
@@ -100,7 +98,8 @@ func (a analyst) analyzeAll(ctx context.Context, sources []sample.Source, limits
 			meters <- m
 		})
 	}
-	return topics, nil
+	working.Wait()
+	return topics, ctx.Err()
 }
 
 func (a analyst) analyze(m *meter, source sample.Source, s sample.Sample, limit int) topic {

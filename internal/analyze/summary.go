@@ -125,13 +125,14 @@ func partOf(part, whole int64) string {
 }
 
 func coresText(l load) string {
-	writes := fmt.Sprintf("the %s/s written on average in the last %.0f hours", inUnits(int64(l.BytesPerSecond)), sample.RateWindow.Hours())
+	writes := fmt.Sprintf("the %s/s that are written (a mean over up to %.0f hours)", inUnits(int64(l.BytesPerSecond)), sample.RateWindow.Hours())
 	write, read := l.WriteCores, l.ReadCores
 	if l.BytesPerSecond < 1 {
 		writes = fmt.Sprintf("each %s/s of such writes (no recent rate is known)", inUnits(nominalRate))
 		write, read = l.coresAt(nominalRate)
 	}
-	return fmt.Sprintf("kproxy would need %s cores for %s,\nand %s more for each consumer group that reads it all.\n", inCores(write), writes, inCores(read))
+	return fmt.Sprintf("kproxy would need %s cores for %s,\nand %s more for each consumer group that reads it all. Allow at least twice that.\n",
+		inCores(write), writes, inCores(read))
 }
 
 func inCores(cores float64) string {

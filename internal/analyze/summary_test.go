@@ -64,7 +64,7 @@ func TestTheFirstScreenIsTheAnswer(t *testing.T) {
 		`^forced +10.0 GB +- +\S+ GB +\d+%  merge fetches into zstd 1 \(compression.type=uncompressed\)$`,
 		`^12 more +900 GB .* rules below for 11 of them$`,
 		`^Total +1.00 TB .* 24 topics, and 2 empty$`,
-		`^kproxy would need about \S+ cores for the \S+ MB/s written`,
+		`^kproxy would need about \S+ cores for the \S+ MB/s that are written`,
 		`^forced: compression.type is set`,
 		`^vacant, markers: empty$`)
 	wantLines(t, text, `^rules:$`, `^  - produce: {codec: zstd, level: 1}$`, `^    topics: \["replicated", "lone", "small-0",`, `^  - {topics: \["forced"\], fetch`)
