@@ -75,6 +75,9 @@ func rulesSection(topics []topic) string {
 	for _, r := range rules {
 		b.WriteString(r.item())
 	}
+	if slices.ContainsFunc(topics, func(t topic) bool { return strings.Contains(t.advice.produce, "merge:") }) {
+		b.WriteString("  # A producer's writes are merged only if all of its topics have the same produce section.\n")
+	}
 	if wait {
 		fmt.Fprintf(&b, "  # For tailing. It delays every consumer by up to %v; client_ids can narrow it.\n  - %s\n", maxWait, waitRule)
 	}
