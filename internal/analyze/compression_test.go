@@ -46,6 +46,18 @@ func TestWritesAreMergedInTheTopicsOwnCodec(t *testing.T) {
 	}
 }
 
+func TestTheRankingNamesAFetchCodecThatIsNotTheStoredOne(t *testing.T) {
+	for setting, want := range map[string]string{
+		producersChoice: "merge writes into zstd 1, merge fetches",
+		"lz4":           "merge writes into lz4, merge fetches into zstd 1",
+		"uncompressed":  "merge writes, merge fetches into zstd 1",
+	} {
+		if got := analyzedUnder(t, setting, singly(codec.None, paced(400, 2))).advice.brief; got != want {
+			t.Errorf("%s: got %q, want %q", setting, got, want)
+		}
+	}
+}
+
 func TestMergingIsNotCreditedWithANewSettingsSaving(t *testing.T) {
 	// The log is from before the setting, and only its first two batches would merge.
 	records := paced(1000, 1)

@@ -111,10 +111,13 @@ func (t *topic) adviseFetch() {
 	}
 	a.fetched, a.fetch = best, t.settings(best)+", merge: all"
 	a.reasons = append(a.reasons, fmt.Sprintf("merge fetches into %s (%s)", best.label(), gains))
-	if a.brief == "" {
+	switch {
+	case a.brief == "":
 		a.brief = "merge fetches into " + best.label()
-	} else {
+	case best.label() == a.stored.label():
 		a.brief += ", merge fetches"
+	default:
+		a.brief += ", merge fetches into " + best.label()
 	}
 }
 

@@ -11,11 +11,12 @@ const (
 
 // weigh scales what the rule does to the sample up to the whole topic.
 func (t *topic) weigh(logs []sample.Log, runs []run) {
-	var offsets int64
+	var offsets, held int64
 	for _, r := range runs {
-		offsets += r.offsets()
+		offsets, held = offsets+r.offsets(), held+r.held()
 	}
-	bytesPerOffset := float64(t.Sample.Bytes) / float64(offsets)
+	// What compaction has removed takes no disk, but it was written.
+	bytesPerOffset, writtenPerOffset := float64(t.Sample.Bytes)/float64(offsets), float64(t.Sample.Bytes)/float64(held)
 	for _, l := range logs {
 		if l.Bytes == 0 && l.Offsets > 0 {
 			l.Bytes, t.Size.Estimated = int64(float64(l.Offsets)*bytesPerOffset), true
@@ -23,7 +24,7 @@ func (t *topic) weigh(logs []sample.Log, runs []run) {
 		t.Size.Bytes += l.Bytes
 		t.Size.DiskBytes += l.Bytes * int64(max(l.Replicas, 1))
 		t.Size.Replicas = max(t.Size.Replicas, l.Replicas)
-		t.Load.BytesPerSecond += l.OffsetsPerSecond * bytesPerOffset
+		t.Load.BytesPerSecond += l.OffsetsPerSecond * writtenPerOffset
 	}
 
 	saved := func(of int64, left outcome) int64 {
@@ -43,6 +44,14 @@ func (r run) offsets() int64 {
 		first -= int64(r[0].records - 1)
 	}
 	return max(r[len(r)-1].LastOffset()-first+1, 1)
+}
+
+// held returns how many of its offsets the run still has a record or a marker for.
+func (r run) held() (offsets int64) {
+	for _, b := range r {
+		offsets += int64(max(b.records, 1))
+	}
+	return offsets
 }
 
 // cpuSeconds returns what it takes kproxy to write the sample under the rule, a

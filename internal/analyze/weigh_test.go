@@ -48,6 +48,14 @@ func TestASizeThatIsNotToldIsEstimatedFromOffsets(t *testing.T) {
 	}
 }
 
+func TestTheRateCountsWhatCompactionRemoved(t *testing.T) {
+	log := slices.Concat(batchtest.V2(codec.None, batchtest.Text(500, 5)), batchtest.V2(codec.None, batchtest.Text(595, 5)))
+	got := analyzedSource(t, withLogs(sourceOf("orders", log), sample.Log{Bytes: 1e6, Replicas: 1, OffsetsPerSecond: 10}))
+	if want := float64(len(log)); !near(got.Load.BytesPerSecond, want) {
+		t.Errorf("ten records a second come to %v bytes, want %v", got.Load.BytesPerSecond, want)
+	}
+}
+
 func TestTheTotalsCPUIsAMeanBySize(t *testing.T) {
 	of := func(bytes int64, perGB float64) topic {
 		return topic{weight: weight{Size: size{Bytes: bytes}, Load: load{WriteCPUSecondsPerGB: perGB, WriteCores: 1}}}
