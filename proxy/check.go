@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
 	"kproxy/internal/address"
+	"kproxy/internal/metrics"
 	"kproxy/internal/rules"
 	"kproxy/internal/valid"
 )
@@ -36,7 +38,7 @@ func (o *Options) check() error {
 	if o.Routing.Mode == Ports && o.Routing.AdvertisedHost == "" && address.IsWildcard(host) {
 		return fmt.Errorf("listening on %s needs an advertised host", o.Listen)
 	}
-	return errors.Join(o.checkUpstream(), o.checkRouting(), o.Limits.check(), checkRules(o.Rules))
+	return errors.Join(o.checkUpstream(), o.checkRouting(), o.Limits.check(), checkRules(o.Rules, (*metrics.Metrics)(o.Metrics)), o.checkBalancers())
 }
 
 func (o *Options) checkUpstream() error {
@@ -107,9 +109,24 @@ func (l Limits) check() error {
 	)
 }
 
-func checkRules(list []Rule) error {
+func (o *Options) checkBalancers() error {
+	if i := slices.IndexFunc(o.ProxyProtocolFrom, func(p netip.Prefix) bool { return !p.IsValid() || p.Addr().Is4In6() }); i >= 0 {
+		return fmt.Errorf("ProxyProtocolFrom[%d]: %v is not a network such as 10.0.0.0/8", i, o.ProxyProtocolFrom[i])
+	}
+	return nil
+}
+
+// checkRules takes the zones from m, which may be nil.
+func checkRules(list []Rule, m *metrics.Metrics) error {
 	var errs []error
+	var zones map[string][]netip.Prefix
+	if m != nil {
+		zones = m.Zones()
+	}
 	for i, rule := range list {
+		if err := rules.CheckZones(rule, metrics.ZoneNames(zones)); err != nil {
+			errs = append(errs, fmt.Errorf("Rules[%d]: zones: %w, and new ones need a restart", i, err))
+		}
 		for _, fault := range rules.Check(rule) {
 			place := fmt.Sprintf("Rules[%d]", i)
 			if len(fault.Keys) > 0 {

@@ -171,3 +171,11 @@ func TestSecurityThatTheCallerChangesAppliesOnlyOnReload(t *testing.T) {
 	equal(t, "Reload", r.proxy.Reload(proxy.Options{Security: p.security}), nil)
 	equal(t, "certificate", shown(), "other")
 }
+
+func TestARuleCannotNameAZoneThatTheMetricsLack(t *testing.T) {
+	t.Parallel()
+	err := start(t, proxy.Options{}).proxy.Reload(proxy.Options{Rules: []proxy.Rule{{Zones: []string{"new"}, Fetch: &proxy.FetchRule{}}}})
+	if err == nil || !strings.Contains(err.Error(), `"new" is not in metrics.zones`) {
+		t.Errorf("got %v", err)
+	}
+}

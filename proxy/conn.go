@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 
 	"kproxy/internal/metrics"
 	"kproxy/internal/relay"
@@ -14,10 +15,12 @@ import (
 
 // conn is a client's connection, from when it is accepted until it ends.
 type conn struct {
-	proxy  *Proxy
-	tcp    *net.TCPConn
-	relay  *relay.Conn
-	broker *upstream.Conn
+	proxy *Proxy
+	tcp   *net.TCPConn
+	// address is the client's, even behind a load balancer.
+	address netip.AddrPort
+	relay   *relay.Conn
+	broker  *upstream.Conn
 }
 
 func (p *Proxy) admit(tcp *net.TCPConn, targets targetsFunc) {
@@ -40,7 +43,7 @@ func (p *Proxy) admit(tcp *net.TCPConn, targets targetsFunc) {
 func (c *conn) connect(targets targetsFunc) error {
 	p := c.proxy
 	arrived, err := p.handshake(c.tcp)
-	if err != nil {
+	if c.address = arrived.address; err != nil {
 		return err
 	}
 	c.relay = relay.New(&p.relays, sock.New(arrived.stream, c.tcp, sock.Options{
@@ -73,7 +76,7 @@ func (c *conn) refuse(err error) closeReason {
 		reset(c.tcp)
 	}
 	_ = c.tcp.Close()
-	log := c.proxy.log.With("client", c.tcp.RemoteAddr().String())
+	log := c.proxy.log.With("client", c.address.String())
 	if c.relay != nil && c.relay.HasOneWay() && reason != closedUnreachable {
 		log, level = log.With("dropped", "writes with acks=0"), max(level, slog.LevelWarn)
 	}
@@ -83,8 +86,8 @@ func (c *conn) refuse(err error) closeReason {
 
 func (c *conn) run() closeReason {
 	defer c.broker.Close()
-	log := c.proxy.log.With("client", c.tcp.RemoteAddr().String(), "broker", c.broker.Address)
-	client := c.proxy.exchanges.NewClient(c.relay, c.broker, c.tcp.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(), log)
+	log := c.proxy.log.With("client", c.address.String(), "broker", c.broker.Address)
+	client := c.proxy.exchanges.NewClient(c.relay, c.broker, c.address.Addr(), log)
 	defer client.Close()
 	ending := c.relay.Run(client.Handle)
 	if h := client.Latest(); h.Size > 0 {

@@ -25,6 +25,7 @@ const (
 	closedByBroker      closeReason = "broker"
 	closedUnreachable   closeReason = "broker_unreachable"
 	closedHandshake     closeReason = "tls"
+	closedProxyHeader   closeReason = "proxy_protocol"
 	closedBrokerTLS     closeReason = "broker_tls"
 	closedBrokerLogin   closeReason = "broker_login"
 	closedBadRequest    closeReason = "bad_request"
@@ -53,7 +54,7 @@ func startSeries(m *metrics.Metrics) {
 	for _, reason := range []closeReason{
 		closedByClient, closedByBroker, closedUnreachable, closedBadRequest, closedBadReply, closedUnsupported,
 		closedRefused, closedNoRoute, closedStalled, closedBrokerStalled, closedAtLimit, closedShutdown, closedPanic,
-		closedHandshake, closedBrokerTLS, closedBrokerLogin,
+		closedHandshake, closedProxyHeader, closedBrokerTLS, closedBrokerLogin,
 	} {
 		m.AddClosed(string(reason), 0)
 	}
@@ -99,6 +100,8 @@ func classify(peer metrics.Peer, err error) (closeReason, slog.Level) {
 		return closedUnreachable, slog.LevelDebug // logged once for each outage
 	case errors.Is(err, errHandshake), errors.Is(err, credentials.ErrNoIdentity):
 		return closedHandshake, slog.LevelWarn
+	case errors.Is(err, errProxyHeader):
+		return closedProxyHeader, slog.LevelWarn
 	case errors.Is(err, upstream.ErrLogin):
 		return closedBrokerLogin, slog.LevelError
 	case errors.Is(err, upstream.ErrTLS), peer == metrics.Broker && upstream.IsAlert(err):

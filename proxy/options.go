@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"maps"
 	"math"
+	"net/netip"
 	"runtime"
 	"time"
 
@@ -27,6 +28,9 @@ type Options struct {
 	Brokers map[int32]string
 	// Listen is where clients bootstrap. Port 0 picks a free one.
 	Listen string
+	// ProxyProtocolFrom lists the networks of load balancers. A peer there must begin
+	// with a PROXY protocol header, which gives the client's address.
+	ProxyProtocolFrom []netip.Prefix
 	// Security is plain TCP on both sides if it is zero.
 	Security Security
 	Routing  Routing
@@ -91,6 +95,8 @@ type SASL = credentials.SASL
 //	Produce           *rewrite.Target
 //	Fetch             *FetchRule
 //	ProduceMaxWait    time.Duration // for others to merge with, under rewrite.MergeNonIdempotent
+//	Zones             []string      // of the Metrics; an empty list matches every client
+//	Percent           *float64      // the share of clients that match; nil is all
 type Rule = rules.Rule
 
 // FetchRule is a Rule's section for consumers.

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,6 +54,7 @@ type Proxy struct {
 	flushLog    func()
 	metrics     *metrics.Metrics
 	addr        net.Addr
+	balancers   []netip.Prefix
 	exchanges   *exchange.Shared
 	dialer      *upstream.Dialer
 	auto        *auto.Controller
@@ -121,6 +124,7 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 	memory, log := footprint.Share(limits.Memory), logging.Queue(cmp.Or(o.Logger, slog.Default()))
 	p := &Proxy{
 		limits:      limits,
+		balancers:   slices.Clone(o.ProxyProtocolFrom),
 		log:         log.Logger,
 		flushLog:    log.Flush,
 		metrics:     (*metrics.Metrics)(o.Metrics),

@@ -22,7 +22,7 @@ const credentialsPeriod = time.Second
 // certificates, identities or a shared identity on or off, nor change the login's
 // mechanism or user: clients were let in on the old terms.
 func (p *Proxy) Reload(o Options) error {
-	if err := checkRules(o.Rules); err != nil {
+	if err := checkRules(o.Rules, p.metrics); err != nil {
 		return err
 	}
 	p.reloading.Lock()

@@ -32,7 +32,7 @@ type validator func(operands []string) (action, error)
 type action func() error
 
 func subcommands() []subcommand {
-	return []subcommand{runCommand(), checkCommand(), analyzeCommand(), demoCommand(), completionCommand(), versionCommand()}
+	return []subcommand{runCommand(), checkCommand(), explainCommand(), analyzeCommand(), demoCommand(), completionCommand(), versionCommand()}
 }
 
 func findSubcommand(name string) (subcommand, bool) {

@@ -5,7 +5,6 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"testing"
 	"time"
 
@@ -20,7 +19,6 @@ func BenchmarkScrape(b *testing.B) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m := metrics.New(registry, metrics.Options{MaxTopics: 200})
-	m.ZoneOf(netip.IPv6Loopback())
 	for _, d := range []metrics.Direction{metrics.Produce, metrics.Fetch} {
 		for i := range 200 {
 			m.Flow(d, "(other)").Topic(fmt.Sprint("payments.transactions.", i), true).AddBytes(1e9+i, 1e8+i)

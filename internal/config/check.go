@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"kproxy/internal/address"
+	"kproxy/internal/metrics"
+	"kproxy/internal/rules"
 	"kproxy/proxy"
 )
 
@@ -17,6 +19,15 @@ func (c *Config) check(d *decoder, firstLine int) {
 	c.checkBrokers(d)
 	c.checkSecurity(d)
 	c.checkLimits(d)
+	c.checkZones(d)
+}
+
+func (c *Config) checkZones(d *decoder) {
+	for i, r := range c.Proxy.Rules {
+		if err := rules.CheckZones(r, metrics.ZoneNames(c.Zones)); err != nil && d.sound("metrics.zones") {
+			d.errorAt(d.zonesLines[i], d.name("rules[].zones")+": "+err.Error())
+		}
+	}
 }
 
 func frontsCluster(mode proxy.Mode) bool { return mode == proxy.Ports || mode == proxy.SNI }

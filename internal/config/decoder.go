@@ -18,6 +18,8 @@ type decoder struct {
 	failed map[string]bool
 	// flattened has the entries of each mapping, so that no chain of merges is followed twice.
 	flattened map[*yaml.Node][]entry
+	// zonesLines has where each rule names its zones, which the file may define further down.
+	zonesLines []int
 }
 
 // An entry is a key and its value in a YAML mapping.

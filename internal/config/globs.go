@@ -16,23 +16,26 @@ func parseTopicGlob(text string) (string, error) { return text, rules.CheckTopic
 
 // warnUnreachable reports each section that an earlier rule always takes first.
 func warnUnreachable(r *report, list []proxy.Rule, lines []int) {
-	for _, section := range []struct {
-		name string
-		in   func(proxy.Rule) bool
-	}{
-		{"produce", func(r proxy.Rule) bool { return r.Produce != nil }},
-		{"fetch", func(r proxy.Rule) bool { return r.Fetch != nil }},
-	} {
+	for _, section := range sections {
 		for i, later := range list {
 			first := slices.IndexFunc(list[:i], func(earlier proxy.Rule) bool {
-				return section.in(earlier) && covers(earlier.Topics, later.Topics) && covers(earlier.ClientIDs, later.ClientIDs)
+				_, has := section.of(earlier)
+				return has && covers(earlier.Topics, later.Topics) && covers(earlier.ClientIDs, later.ClientIDs) &&
+					covers(earlier.Zones, later.Zones) && percentOf(earlier) >= percentOf(later)
 			})
-			if section.in(later) && first >= 0 {
+			if _, has := section.of(later); has && first >= 0 {
 				r.warnAt(lines[i], fmt.Sprintf("this rule's %s section never applies, because the rule on line %d matches first; put the narrower rule first",
 					section.name, lines[first]))
 			}
 		}
 	}
+}
+
+func percentOf(r proxy.Rule) float64 {
+	if r.Percent == nil {
+		return 100
+	}
+	return *r.Percent
 }
 
 // covers reports whether wide surely matches every name that narrow does.

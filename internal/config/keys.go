@@ -51,6 +51,7 @@ func (c *Config) keys() []key {
 		{"upstream.sasl.password_file", onReload, file(&s.sasl.PasswordFile)},
 		{"upstream.shared_identity", onReload, scalar(&s.shared, booleans.parse)}, // only a consent
 		{"listen.address", atStart, scalar(&c.Proxy.Listen, address.ParseBind)},
+		{"listen.proxy_protocol.trusted", atStart, list(&c.Proxy.ProxyProtocolFrom, parseNetwork)},
 		{"listen.tls.enabled", atStart, scalar(&s.listenEnabled, booleans.parse)},
 		{"listen.tls.cert_file", onReload, file(&s.listen.CertFile)},
 		{"listen.tls.key_file", onReload, file(&s.listen.KeyFile)},
@@ -92,6 +93,8 @@ func (r *rule) keys() []key {
 	return []key{
 		{"rules[].topics", onReload, list(&r.topics, parseTopicGlob)},
 		{"rules[].client_ids", onReload, verbatimList(&r.clientIDs, parseGlob)},
+		{"rules[].zones", onReload, list(&r.zones, parseText)},
+		{"rules[].percent", onReload, scalar(&r.percent, parsePercent)},
 		{"rules[].produce.codec", onReload, scalar(&r.produce.codec, targetCodecs.parse)},
 		{"rules[].produce.level", onReload, scalar(&r.produce.level, level)},
 		{"rules[].produce.format", onReload, scalar(&r.produce.format, formats.parse)},

@@ -13,12 +13,13 @@ import (
 
 // A rule is a proxy.Rule as it is written.
 type rule struct {
-	topics, clientIDs []string
-	produce, fetch    target
-	accept            []codec.Codec
-	minBytes          int
-	maxWait           time.Duration
-	produceMaxWait    time.Duration
+	topics, clientIDs, zones []string
+	percent                  *float64
+	produce, fetch           target
+	accept                   []codec.Codec
+	minBytes                 int
+	maxWait                  time.Duration
+	produceMaxWait           time.Duration
 }
 
 type target struct {
@@ -68,20 +69,20 @@ func ruleList(dst *[]proxy.Rule) field {
 		}
 		var lines []int
 		for _, item := range items(n) {
-			*dst = append(*dst, decodeRule(d.report, item))
-			lines = append(lines, item.Line)
+			r, zonesLine := decodeRule(d.report, item)
+			*dst, lines, d.zonesLines = append(*dst, r), append(lines, item.Line), append(d.zonesLines, zonesLine)
 		}
 		warnUnreachable(d.report, *dst, lines)
 	})
 }
 
-func decodeRule(report *report, n *yaml.Node) proxy.Rule {
+func decodeRule(report *report, n *yaml.Node) (_ proxy.Rule, zonesLine int) {
 	var r rule
 	d := newDecoder(report, r.keys())
 	before := len(report.errors)
 	d.section(rulePath, n)
 
-	decoded := proxy.Rule{Topics: r.topics, ClientIDs: r.clientIDs, ProduceMaxWait: r.produceMaxWait}
+	decoded := proxy.Rule{Topics: r.topics, ClientIDs: r.clientIDs, Zones: r.zones, Percent: r.percent, ProduceMaxWait: r.produceMaxWait}
 	if d.given("rules[].produce") {
 		decoded.Produce = new(r.produce.resolve(d, "rules[].produce"))
 	}
@@ -105,7 +106,8 @@ func decodeRule(report *report, n *yaml.Node) proxy.Rule {
 	}
 	refuseEmpty(d, "rules[].topics", r.topics)
 	refuseEmpty(d, "rules[].client_ids", r.clientIDs)
-	return decoded
+	refuseEmpty(d, "rules[].zones", r.zones)
+	return decoded, d.lines["rules[].zones"]
 }
 
 func refuseEmpty(d *decoder, path string, patterns []string) {

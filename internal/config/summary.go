@@ -34,6 +34,9 @@ func (c *Config) Summary() string {
 			line("port", c.describeNodePort(id))
 		}
 	}
+	if len(c.Proxy.ProxyProtocolFrom) > 0 {
+		line("balancers", fmt.Sprintf("%v must send the PROXY protocol", c.Proxy.ProxyProtocolFrom))
+	}
 	line("tls", c.describeTLS())
 	line("principal", describePrincipal(c.Proxy.Security))
 	line("admin", c.AdminAddress)
@@ -120,6 +123,12 @@ func describeRule(r proxy.Rule) string {
 	}
 	if len(r.ClientIDs) > 0 {
 		parts = append(parts, fmt.Sprintf("clients %q", r.ClientIDs))
+	}
+	if len(r.Zones) > 0 {
+		parts = append(parts, fmt.Sprintf("zones %q", r.Zones))
+	}
+	if r.Percent != nil {
+		parts = append(parts, fmt.Sprintf("%v%% of clients", *r.Percent))
 	}
 	if r.Produce != nil {
 		parts = append(parts, "produce "+describeTarget(*r.Produce))

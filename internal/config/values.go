@@ -109,6 +109,14 @@ func parseCores(text string) (float64, error) {
 	return number, about(text, valid.Cores(number))
 }
 
+func parsePercent(text string) (*float64, error) {
+	number, unit, ok := parseQuantity(strings.TrimSpace(strings.TrimSuffix(text, "%")))
+	if !ok || unit != "" {
+		return nil, fmt.Errorf("%q is not a percentage; write it as 5 or 0.5", text)
+	}
+	return &number, nil
+}
+
 // sizeUnits are keyed without their final b.
 var sizeUnits = map[string]float64{
 	"":  1,

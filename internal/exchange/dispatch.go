@@ -108,6 +108,7 @@ type Client struct {
 	conn   *relay.Conn
 	broker *upstream.Conn
 	log    *slog.Logger
+	host   netip.Addr
 	zone   string
 
 	// These pass from the reply loop to the request loop.
@@ -157,9 +158,9 @@ type Client struct {
 
 // NewClient returns the state of a client on host. The caller closes it.
 func (sh *Shared) NewClient(conn *relay.Conn, broker *upstream.Conn, host netip.Addr, log *slog.Logger) *Client {
-	zone := sh.Metrics.ZoneOf(host)
+	zone := metrics.ZoneOf(sh.Metrics.Zones(), host)
 	c := &Client{
-		shared: sh, conn: conn, broker: broker, log: log, who: clients.Identity{Host: host.String()}, zone: zone,
+		shared: sh, conn: conn, broker: broker, log: log, who: clients.Identity{Host: host.String()}, host: host, zone: zone,
 		produced: traffic{flow: sh.Metrics.Flow(metrics.Produce, zone)}, fetched: traffic{flow: sh.Metrics.Flow(metrics.Fetch, zone)},
 		// A client that reconnects for each fetch must not always start at one partition.
 		consumer: consumer{turn: rand.Uint()}, replyTurn: rand.Uint(),
@@ -206,7 +207,8 @@ func (c *Client) Handle(f *relay.Frame) (err error) {
 	h := f.Header
 	c.latest = h
 	if settings := c.shared.settings.Load(); h.ClientID != c.who.ClientID || settings != c.settings {
-		c.who.ClientID, c.name, c.settings, c.rules = h.ClientID, "", settings, settings.Rules.ForClient(h.ClientID)
+		c.who.ClientID, c.name, c.settings = h.ClientID, "", settings
+		c.rules = settings.Rules.ForClient(rules.Client{ID: h.ClientID, Host: c.host, Zone: c.zone})
 	}
 	if c.name == "" && (h.Key == kmsg.Produce || h.Key == kmsg.Fetch || h.Key == kmsg.ShareFetch) {
 		c.name = usage.Name(h.ClientID)

@@ -65,7 +65,7 @@ func TestAClientIsInTheZoneWithTheLongestPrefix(t *testing.T) {
 		"narrow": {netip.MustParsePrefix("10.1.0.0/16")},
 	}})
 	for client, n := range map[string]int{"10.2.0.1": 1, "fe80::1%eth0": 2, "10.1.0.1": 10, "::ffff:10.1.0.2": 20, "192.0.2.1": 100} {
-		m.Flow(metrics.Fetch, m.ZoneOf(netip.MustParseAddr(client))).AddBatches(metrics.Broker, "none", "v2", 1, n)
+		m.Flow(metrics.Fetch, metrics.ZoneOf(m.Zones(), netip.MustParseAddr(client))).AddBatches(metrics.Broker, "none", "v2", 1, n)
 	}
 	families, err := reg.Gather()
 	got := map[string]float64{}

@@ -1,12 +1,16 @@
 package metrics
 
-import "net/netip"
+import (
+	"maps"
+	"net/netip"
+	"slices"
+)
 
 // ZoneOf returns the zone with the longest prefix that holds a client's address.
-func (m *Metrics) ZoneOf(client netip.Addr) string {
+func ZoneOf(zones map[string][]netip.Prefix, client netip.Addr) string {
 	client = client.Unmap().WithZone("")
 	name, longest := other, -1
-	for zone, prefixes := range m.zones {
+	for zone, prefixes := range zones {
 		for _, prefix := range prefixes {
 			if prefix.Contains(client) && (prefix.Bits() > longest || prefix.Bits() == longest && zone < name) {
 				name, longest = zone, prefix.Bits()
@@ -15,6 +19,14 @@ func (m *Metrics) ZoneOf(client netip.Addr) string {
 	}
 	return name
 }
+
+// ZoneNames returns all that ZoneOf can.
+func ZoneNames(zones map[string][]netip.Prefix) []string {
+	return append(slices.Sorted(maps.Keys(zones)), other)
+}
+
+// Zones returns those of the Options, for reading only.
+func (m *Metrics) Zones() map[string][]netip.Prefix { return m.zones }
 
 // startZone is there because a rate needs a series from before its first bytes.
 func (m *Metrics) startZone(name string) {

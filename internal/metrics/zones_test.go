@@ -10,7 +10,7 @@ func TestZonesThatTheCallerChangesLaterStayAsTheyWere(t *testing.T) {
 	m := New(nil, Options{Zones: zones})
 	zones["a"][0] = netip.Prefix{}
 	zones["b"] = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/16")}
-	if m.ZoneOf(netip.MustParseAddr("10.0.0.1")) != "a" {
+	if ZoneOf(m.Zones(), netip.MustParseAddr("10.0.0.1")) != "a" {
 		t.Error("the client is no longer in zone a")
 	}
 }

@@ -38,6 +38,9 @@ func Check(r Rule) []Fault {
 			f.add(err.Error(), "client_ids")
 		}
 	}
+	if p := r.Percent; p != nil && !(*p >= 0 && *p <= 100) {
+		f.add(fmt.Sprintf("%v is not from 0 to 100", *p), "percent")
+	}
 	if r.Produce != nil {
 		f.checkTarget("produce.", *r.Produce)
 	}
@@ -54,6 +57,16 @@ func Check(r Rule) []Fault {
 		f.add("this rule does nothing; give it a produce or a fetch section")
 	}
 	return f
+}
+
+// CheckZones reports the first of a rule's zones that is not among the known ones.
+func CheckZones(r Rule, known []string) error {
+	for _, zone := range r.Zones {
+		if !slices.Contains(known, zone) {
+			return fmt.Errorf("%q is not in metrics.zones; the zones are %q", zone, known)
+		}
+	}
+	return nil
 }
 
 func (f *faults) checkTarget(section string, t rewrite.Target) {

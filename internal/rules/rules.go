@@ -22,6 +22,9 @@ type Rule struct {
 	Fetch     *Fetch
 	// ProduceMaxWait is how long a write may wait for others to merge with.
 	ProduceMaxWait time.Duration
+	// Zones are the clients'; an empty list matches all. Percent, unless nil, is the share of clients that match.
+	Zones   []string
+	Percent *float64
 }
 
 // LongestProduceWait bounds ProduceMaxWait, far below any client's timeout.
@@ -60,7 +63,10 @@ func (l List) Clone() List {
 	clone := slices.Clone(l)
 	for i := range clone {
 		r := &clone[i]
-		r.Topics, r.ClientIDs = slices.Clone(r.Topics), slices.Clone(r.ClientIDs)
+		r.Topics, r.ClientIDs, r.Zones = slices.Clone(r.Topics), slices.Clone(r.ClientIDs), slices.Clone(r.Zones)
+		if r.Percent != nil {
+			r.Percent = new(*r.Percent)
+		}
 		if r.Produce != nil {
 			r.Produce = new(*r.Produce)
 		}
@@ -77,7 +83,8 @@ func (l List) RequiredOnly() List {
 	var kept List
 	for _, r := range l {
 		if r.Fetch != nil {
-			kept = append(kept, Rule{Topics: r.Topics, ClientIDs: r.ClientIDs, Fetch: &Fetch{Accept: r.Fetch.Accept}})
+			r.Produce, r.ProduceMaxWait, r.Fetch = nil, 0, &Fetch{Accept: r.Fetch.Accept}
+			kept = append(kept, r)
 		}
 	}
 	return kept

@@ -33,7 +33,7 @@ func TestTheFirstMatchingRuleWithThatSectionApplies(t *testing.T) {
 		{"new", "", rewrite.Target{}, rules.Fetch{Accept: []codec.Codec{codec.Snappy}}},
 		{"old-", "", rewrite.Target{}, *list[0].Fetch},
 	} {
-		own := rules.NewTable(list).ForClient(c.client)
+		own := rules.NewTable(list).ForClient(rules.Client{ID: c.client})
 		if produce, fetch := own.Produce(c.topic), own.Fetch(c.topic); produce != c.produce || !reflect.DeepEqual(fetch, c.fetch) {
 			t.Errorf("%q on %q: got %+v and %+v, want %+v and %+v", c.client, c.topic, produce, fetch, c.produce, c.fetch)
 		}
@@ -41,7 +41,7 @@ func TestTheFirstMatchingRuleWithThatSectionApplies(t *testing.T) {
 }
 
 func TestRequiredOnlyKeepsJustTheAcceptLists(t *testing.T) {
-	own := rules.NewTable(list.RequiredOnly()).ForClient("old-app")
+	own := rules.NewTable(list.RequiredOnly()).ForClient(rules.Client{ID: "old-app"})
 	if produce, fetch := own.Produce("t"), own.Fetch("t"); produce != (rewrite.Target{}) || !reflect.DeepEqual(fetch, rules.Fetch{Accept: []codec.Codec{codec.Gzip}}) {
 		t.Errorf("got %+v and %+v", produce, fetch)
 	}

@@ -65,11 +65,11 @@ type Matcher struct {
 }
 
 // ForClient returns the rules that can apply to a client.
-func (t *Table) ForClient(id string) *Matcher {
+func (t *Table) ForClient(c Client) *Matcher {
 	which := make([]byte, (len(t.rules)+7)/8)
 	var rules []*Rule
 	for i := range t.rules {
-		if matchAny(t.rules[i].ClientIDs, id) {
+		if c.against(&t.rules[i]) == matches {
 			which[i/8] |= 1 << (i % 8)
 			rules = append(rules, &t.rules[i])
 		}

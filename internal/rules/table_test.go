@@ -93,7 +93,7 @@ func TestATableAgreesWithTheFirstMatch(t *testing.T) {
 		list := randomList(rand.New(rand.NewPCG(seed, 0)))
 		table := NewTable(list.Clone())
 		for _, client := range slices.Concat(names, names) { // the second time from memory
-			m := table.ForClient(client)
+			m := table.ForClient(Client{ID: client})
 			producing := candidates(list, client, func(r Rule) bool { return r.Produce != nil })
 			fetching := candidates(list, client, func(r Rule) bool { return r.Fetch != nil })
 			want := Matcher{
@@ -135,7 +135,7 @@ func TestMadeUpNamesCostBoundedMemoryAndChangeNoAnswer(t *testing.T) {
 		wg.Go(func() {
 			for client := w; client < 1<<bits; client += workers {
 				id := fmt.Sprintf("%0*b", bits, client)
-				m := table.ForClient(id)
+				m := table.ForClient(Client{ID: id})
 				for topic := range 2 * maxChoices >> bits {
 					if got := m.Produce("t" + strconv.Itoa(topic)).Level; got != strings.IndexByte(id, '1')+1 {
 						t.Errorf("client %s gets rule %d", id, got)
@@ -153,8 +153,8 @@ func TestMadeUpNamesCostBoundedMemoryAndChangeNoAnswer(t *testing.T) {
 
 func TestClientsShareAMatcherAndAnImpossibleTopicIsNotRemembered(t *testing.T) {
 	table := NewTable(List{{ClientIDs: []string{"a*"}, Topics: []string{"*"}, Produce: &rewrite.Target{Recompress: true}}})
-	m := table.ForClient("a1")
-	if m != table.ForClient("a2") || m == table.ForClient("b") {
+	m := table.ForClient(Client{ID: "a1"})
+	if m != table.ForClient(Client{ID: "a2"}) || m == table.ForClient(Client{ID: "b"}) {
 		t.Error("matchers are not by their rules")
 	}
 	if got := m.Produce(strings.Repeat("t", longestTopic+1)); got != (rewrite.Target{}) || len(table.choices) > 0 {

@@ -46,6 +46,8 @@ func likelyCause(prefix []byte) string {
 		return "; the peer speaks TLS, and this connection is plain"
 	case IsHTTP(prefix):
 		return "; the peer speaks HTTP, not Kafka's protocol"
+	case string(prefix) == "PROX", string(prefix) == "\r\n\r\n":
+		return "; the peer sends the PROXY protocol, and is not in listen.proxy_protocol.trusted"
 	case prefix[0] < 0x20:
 		return "; see limits.max_frame_bytes"
 	default:

@@ -1,4 +1,4 @@
-// Package haproxy runs HAProxy as a plain TCP relay, for benchmarks to compare kproxy with.
+// Package haproxy runs HAProxy as a plain TCP relay, for benchmarks to compare kproxy with, or as its load balancer.
 package haproxy
 
 import (
@@ -43,14 +43,25 @@ type TLS struct {
 // Start runs HAProxy in front of a broker until the test ends. secure may be nil.
 func Start(t testing.TB, upstream netip.AddrPort, secure *TLS) (*proc.Process, netip.AddrPort) {
 	t.Helper()
+	var front, back string
+	if secure != nil {
+		front, back = fmt.Sprintf("ssl crt %q", secure.Own.BothFile), fmt.Sprintf("ssl verify required ca-file %q", secure.BrokerCA.File)
+	}
+	return start(t, upstream, front, back)
+}
+
+// Balance runs HAProxy in front of one port of kproxy, with these options on its server line.
+func Balance(t testing.TB, upstream netip.AddrPort, options string) (*proc.Process, netip.AddrPort) {
+	t.Helper()
+	return start(t, upstream, "", options)
+}
+
+func start(t testing.TB, upstream netip.AddrPort, front, back string) (*proc.Process, netip.AddrPort) {
+	t.Helper()
 	program, err := exec.LookPath("haproxy")
 	if err != nil {
 		program = debianPath
 		tools.Require(t, program)
-	}
-	var front, back string
-	if secure != nil {
-		front, back = fmt.Sprintf("ssl crt %q", secure.Own.BothFile), fmt.Sprintf("ssl verify required ca-file %q", secure.BrokerCA.File)
 	}
 	addr, path := netip.AddrPortFrom(loopback.Localhost, loopback.Reserve(t)), filepath.Join(t.TempDir(), "haproxy.cfg")
 	if err := os.WriteFile(path, fmt.Appendf(nil, config, addr, front, upstream, back), 0o600); err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"syscall"
 	"time"
 
@@ -19,37 +20,51 @@ const longestHandshake = 10 * time.Second
 
 // arrival is a client that is ready to send requests.
 type arrival struct {
-	stream net.Conn
+	address netip.AddrPort
+	stream  net.Conn
 	// serverName is the host that it asked for, and subject the identity that it
 	// proved. Either may be empty.
 	serverName, subject string
 }
 
-// handshake does nothing unless the listener has TLS.
-func (p *Proxy) handshake(tcp *net.TCPConn) (arrival, error) {
-	store := p.credentials.Load()
-	config := store.Server()
-	if config == nil {
-		return arrival{stream: tcp}, nil
-	}
+// handshake takes what comes before a client's requests: a PROXY protocol header and TLS, where
+// the listener has those. Even on error it returns an address.
+func (p *Proxy) handshake(tcp *net.TCPConn) (a arrival, err error) {
 	timeout := min(p.limits.StallTimeout, longestHandshake)
 	ctx, cancel := context.WithTimeout(p.cut, timeout)
 	defer cancel()
-	secured := tls.Server(tcp, config)
-	switch err := secured.HandshakeContext(ctx); {
-	case err == nil:
+	spare, step := context.AfterFunc(ctx, func() { _ = tcp.Close() }), "PROXY protocol header"
+	if a.address, err = p.clientOf(tcp); err == nil {
+		step, err = "TLS handshake", p.secure(tcp, &a)
+	}
+	switch {
+	case spare():
+		return a, err
 	case p.cut.Err() != nil:
-		return arrival{}, errStopping
-	case ctx.Err() != nil:
-		return arrival{}, fmt.Errorf("%w: it left the TLS handshake unfinished for %v", relay.ErrStalled, timeout)
-	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
-		return arrival{}, err // as a health check does
+		return a, errStopping
 	default:
-		return arrival{}, fmt.Errorf("%w: %w%s", errHandshake, err, whyNoHandshake(err))
+		return a, fmt.Errorf("%w: it left the %s unfinished for %v", relay.ErrStalled, step, timeout)
+	}
+}
+
+func (p *Proxy) secure(tcp *net.TCPConn, a *arrival) error {
+	store := p.credentials.Load()
+	config := store.Server()
+	if a.stream = tcp; config == nil {
+		return nil
+	}
+	secured := tls.Server(tcp, config)
+	switch err := secured.HandshakeContext(context.Background()); { // the caller bounds it
+	case err == nil:
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		return err // as a health check does
+	default:
+		return fmt.Errorf("%w: %w%s", errHandshake, err, whyNoHandshake(err))
 	}
 	state := secured.ConnectionState()
 	subject, err := store.Subject(state)
-	return arrival{stream: secured, serverName: state.ServerName, subject: subject}, err
+	a.stream, a.serverName, a.subject = secured, state.ServerName, subject
+	return err
 }
 
 func whyNoHandshake(err error) string {
