@@ -29,6 +29,8 @@ type topic struct {
 	Notes []string `json:"notes,omitempty"`
 	// flawed is true if a note tells of something that could not be read.
 	flawed bool
+	// compactedOrTransactional goes by the sample.
+	compactedOrTransactional bool
 
 	// CompressionType is empty if it is not known.
 	CompressionType string `json:"compression_type,omitempty"`

@@ -71,15 +71,31 @@ func rulesSection(topics []topic) string {
 		return ""
 	}
 	var b strings.Builder
-	b.WriteString("rules:\n")
+	b.WriteString(cautions(topics) + "rules:\n")
 	for _, r := range rules {
 		b.WriteString(r.item())
-	}
-	if slices.ContainsFunc(topics, func(t topic) bool { return strings.Contains(t.advice.produce, "merge:") }) {
-		b.WriteString("  # A producer's writes are merged only if all of its topics have the same produce section.\n")
 	}
 	if wait {
 		fmt.Fprintf(&b, "  # For tailing. It delays every consumer by up to %v; client_ids can narrow it.\n  - %s\n", maxWait, waitRule)
 	}
 	return b.String()
+}
+
+// cautions are comments, so that they are pasted along with the rules.
+func cautions(topics []topic) (comments string) {
+	var fragile []string
+	merges := false
+	for _, t := range ranked(topics) {
+		if merges = merges || strings.Contains(t.advice.produce, "merge:"); t.compactedOrTransactional && strings.Contains(t.advice.produce, "codec:") {
+			fragile = append(fragile, t.advice.topic)
+		}
+	}
+	if merges {
+		comments += "# A producer's writes are merged only if all of its topics have the same produce section.\n"
+	}
+	if fragile != nil {
+		comments += "# Once compressed, a compacted topic can stall kafka-go, and librdkafka before 1.6 delivers aborted records.\n" +
+			"# If they read these, leave out the produce codec: " + strings.ReplaceAll(yamlList(fragile), "\n", "\n#") + "\n"
+	}
+	return comments
 }

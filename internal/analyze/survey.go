@@ -82,6 +82,8 @@ func (t *topic) count(b batch) {
 	if b.records == 0 {
 		return
 	}
+	thinned := !b.Legacy() && int64(b.records) <= b.LastOffset()-b.Offset()
+	t.compactedOrTransactional = t.compactedOrTransactional || thinned || b.Transactional()
 	t.Sample.Batches++
 	t.Sample.Records += b.records
 

@@ -226,6 +226,16 @@ func TestABatchThatCompactionCutIsNotMerged(t *testing.T) {
 	wantKinds(t, analyzed(t, slices.Concat(singly(codec.None, records[:2]), cut, singly(codec.None, records[4:]))), "4 mergeable, 1 alone")
 }
 
+func TestAStoredCodecForACompactedTopicComesWithACaution(t *testing.T) {
+	for removed, want := range []bool{false, true} {
+		log := batchtest.V2(codec.None, batchtest.Text(0, 500), func(b *kmsg.RecordBatch) { b.LastOffsetDelta += int32(removed) })
+		got := analyzed(t, slices.Concat(log, batchtest.V2(codec.None, batchtest.Text(501, 500))))
+		if rules := rulesSection([]topic{got}); strings.Contains(rules, "leave out the produce codec") != want {
+			t.Errorf("with %d records removed, the rules are:\n%s", removed, rules)
+		}
+	}
+}
+
 func TestAMixedTopic(t *testing.T) {
 	var log []byte
 	var small, others []batchtest.Record
