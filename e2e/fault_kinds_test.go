@@ -53,6 +53,7 @@ func (r *faultRig) fatalFaults() []fault {
 	return []fault{
 		{"kill kproxy", func() { r.restartProxy(os.Kill, -1) }},
 		{"drain kproxy", func() { r.restartProxy(syscall.SIGTERM, 0) }},
+		{"hand kproxy over", func() { r.wantNoComplaints(); r.proxy.HandOver(r.t) }},
 	}
 }
 

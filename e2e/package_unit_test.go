@@ -58,7 +58,7 @@ func analyzeUnit(root string, args ...string) string {
 	return complaints.String()
 }
 
-// Nothing else takes their connections while they drain, and an idle client holds a drain to its end.
+// Nothing else takes their connections while they drain, and an idle client that uses acks=0 holds a drain to its end.
 func TestLoneInstancesDrainBriefly(t *testing.T) {
 	t.Parallel()
 	for _, path := range []string{shippedConfig, "../configs/routing-sidecar.yaml", "../deploy/kustomize/kproxy.yaml"} {

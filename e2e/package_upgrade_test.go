@@ -16,7 +16,13 @@ import (
 )
 
 // fakeSystemctl records its calls. The service is always active, and a reload fails once /refuse exists.
+// It has a status once /status does, and a signal gives it another main process.
 const fakeSystemctl = `#!/bin/sh
+case $* in
+show*StatusText*) [ ! -e /status ] || echo Serving; exit ;;
+show*MainPID*) [ -e /signalled ] && echo 2 || echo 1; exit ;;
+kill*) : >/signalled ;;
+esac
 echo "$*" >>/calls
 [ "$1" != reload ] || [ ! -e /refuse ]
 `
@@ -26,8 +32,8 @@ type packageManager struct {
 	tool, extension string
 	options         func(root string) []string
 	install, remove []string
-	// downgrade is what install needs besides for an older version.
-	downgrade []string
+	// downgrade and reinstall are what install needs besides for an older version, and for the same.
+	downgrade, reinstall []string
 	// kept is where the operator's file is after a removal.
 	kept string
 }
@@ -45,7 +51,7 @@ var packageManagers = []packageManager{{
 	options: func(root string) []string {
 		return []string{"--root=" + root, "--dbpath=/var/lib/rpm", "--nodeps", "--noplugins"}
 	},
-	install: []string{"--upgrade"}, downgrade: []string{"--oldpackage"}, remove: []string{"--erase", "kproxy"},
+	install: []string{"--upgrade"}, downgrade: []string{"--oldpackage"}, reinstall: []string{"--replacepkgs"}, remove: []string{"--erase", "kproxy"},
 	kept: "etc/kproxy/kproxy.yaml.rpmsave",
 }}
 
@@ -73,6 +79,10 @@ func TestPackageUpgradeKeepsTheConfig(t *testing.T) {
 			putText(t, config, edited)
 			wantEqual(t, "systemctl in an upgrade", install(nextRelease(t)), untilTheCheck+"try-restart kproxy.service\n")
 			wantEqual(t, "the configuration after an upgrade", textOf(t, config), edited)
+
+			putText(t, filepath.Join(root, "status"), "")
+			const handover = untilTheCheck + "kill --kill-who=main --signal=USR2 kproxy.service\n"
+			wantEqual(t, "systemctl when the running version can hand over", install(nextRelease(t), manager.reinstall...), handover)
 
 			putText(t, filepath.Join(root, "refuse"), "")
 			wantEqual(t, "systemctl when the check fails", install(firstRelease(t), manager.downgrade...), untilTheCheck)

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -46,6 +47,34 @@ func TestShutdownDeliversWhatIsDueAndForwardsOnlyWhatCannotBeRepeated(t *testing
 	equal(t, "batches counted", r.metric("batches_total", "peer=broker"), 2)
 	equal(t, "fetches forwarded", len(r.broker.Requests(kmsg.Fetch)), 0)
 	r.awaitClosed(2, "shutdown")
+}
+
+func TestShutdownWaitsOnlyForWritesAndForClientsThatUseAcks0(t *testing.T) {
+	var r *rig
+	proxy.WithDrainGrace(10*time.Millisecond, func() { r = start(t, proxy.Options{}) })
+	batch := text(codec.None, 0, 1)
+	idle, polling, oldPolling, oneWay, writing := r.dial(), r.dial(), r.dial(), r.dial(), r.dial()
+	idle.Do(ping())
+	oneWay.Send(brokertest.OneWay(9, batch))
+	oneWay.Do(ping())
+	r.broker.Hold(kmsg.Fetch)
+	resume := r.broker.Hold(kmsg.Produce)
+	polling.Do(ping())
+	polling.Send(brokertest.Fetch(12, 0))
+	oldPolling.Send(brokertest.Fetch(0, 0))
+	writing.Send(brokertest.Produce(9, batch), brokertest.Fetch(12, 0))
+	r.awaitRequests(2, kmsg.Fetch)
+	r.awaitRequests(2, kmsg.Produce)
+
+	done := r.shutDown(t.Context())
+	r.awaitClosed(3, "shutdown")
+	resume()
+	writing.Receive()
+	r.awaitClosed(4, "shutdown")
+	oneWay.Send(brokertest.OneWay(9, batch))
+	r.awaitRequests(3, kmsg.Produce)
+	oneWay.Close()
+	equal(t, "Shutdown", <-done, nil)
 }
 
 func TestShutdownCutsClientsOffWhenItsTimeIsUp(t *testing.T) {

@@ -94,7 +94,7 @@ func classify(peer metrics.Peer, err error) (closeReason, slog.Level) {
 		return closedPanic, slog.LevelError
 	case errors.Is(err, errNoRoute):
 		return closedNoRoute, slog.LevelError
-	case errors.Is(err, errStopping):
+	case errors.Is(err, errStopping), errors.Is(err, relay.ErrDrained):
 		return closedShutdown, slog.LevelDebug
 	case errors.Is(err, upstream.ErrUnreachable):
 		return closedUnreachable, slog.LevelDebug // logged once for each outage

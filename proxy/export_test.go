@@ -12,6 +12,7 @@ import (
 const WindowBytes, MaxAbandoned = sock.WindowBytes, 20
 
 func init() {
+	drainGrace = time.Hour // so that no test has to beat it
 	brokerPatience, slowReply, maxAbandoned = 2*time.Second, time.Minute, MaxAbandoned
 	mergeOverdue, mergeIdle = time.Minute, time.Minute
 }
@@ -42,4 +43,11 @@ func (p *Proxy) ServeWrapped(t *testing.T, broker string, wrap func(net.Listener
 	}
 	p.serve(wrap(l), func(string) ([]string, error) { return []string{broker}, nil })
 	return l.Addr().String()
+}
+
+// WithDrainGrace runs start, whose proxy closes idle connections that soon. The test must not be parallel.
+func WithDrainGrace(d time.Duration, start func()) {
+	defer func(was time.Duration) { drainGrace = was }(drainGrace)
+	drainGrace = d
+	start()
 }

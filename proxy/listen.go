@@ -13,7 +13,7 @@ func (p *Proxy) listen(address string) (net.Listener, error) {
 	if p.stopping.Err() != nil {
 		return nil, errStopping
 	}
-	l, err := new(net.ListenConfig).Listen(p.stopping, "tcp", address)
+	l, err := p.bind(address)
 	if err != nil {
 		return nil, err
 	}

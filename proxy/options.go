@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"maps"
 	"math"
+	"net"
 	"net/netip"
 	"runtime"
 	"time"
@@ -28,6 +29,8 @@ type Options struct {
 	Brokers map[int32]string
 	// Listen is where clients bootstrap. Port 0 picks a free one.
 	Listen string
+	// Bind, if set, opens each of the TCP listeners in place of net.Listen.
+	Bind func(address string) (net.Listener, error)
 	// ProxyProtocolFrom lists the networks of load balancers. A peer there must begin
 	// with a PROXY protocol header, which gives the client's address.
 	ProxyProtocolFrom []netip.Prefix

@@ -43,6 +43,8 @@ var (
 	// on with a reply. Clients have given up on it by then, unless they were told otherwise.
 	brokerPatience = 30 * time.Second
 	slowReply      = 100 * time.Millisecond
+	// See relay.Config.
+	drainGrace = 500 * time.Millisecond
 	// See merge.Options.
 	mergeOverdue, mergeIdle = 250 * time.Millisecond, 10 * time.Second
 )
@@ -54,6 +56,7 @@ type Proxy struct {
 	flushLog    func()
 	metrics     *metrics.Metrics
 	addr        net.Addr
+	bind        func(address string) (net.Listener, error)
 	balancers   []netip.Prefix
 	exchanges   *exchange.Shared
 	dialer      *upstream.Dialer
@@ -133,6 +136,11 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 	}
 	p.cut, p.cutAll = context.WithCancel(context.Background())
 	p.stopping, p.stop = context.WithCancel(p.cut)
+	if p.bind = o.Bind; p.bind == nil {
+		p.bind = func(address string) (net.Listener, error) {
+			return new(net.ListenConfig).Listen(p.stopping, "tcp", address)
+		}
+	}
 	if p.metrics == nil {
 		p.metrics = metrics.New(nil, metrics.Options{})
 	}
@@ -140,7 +148,7 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 	context.AfterFunc(p.cut, p.slots.cutAll)
 	p.relays = relay.Config{
 		Requests: budget.NewAccount(memory.Requests), Replies: budget.NewAccount(memory.Replies),
-		MaxFrameBytes: limits.MaxFrameBytes, StallTimeout: limits.StallTimeout, BrokerPatience: brokerPatience, Stopping: p.stopping,
+		MaxFrameBytes: limits.MaxFrameBytes, StallTimeout: limits.StallTimeout, BrokerPatience: brokerPatience, Stopping: p.stopping, DrainGrace: drainGrace,
 		BrokerTime: func(key kmsg.Key) prometheus.Observer { return p.metrics.Upstream(exchange.APILabel(key)) },
 	}
 	p.credentials.Store(store)
@@ -216,8 +224,8 @@ func (p *Proxy) Clients() ClientReport {
 	return report
 }
 
-// Shutdown stops accepting, answers the requests that have come, and waits for
-// the clients to hang up. When ctx ends it cuts them off, and returns ctx's error.
+// Shutdown stops accepting, answers the requests that have come but for long polls, and waits for
+// the clients that use acks=0 to hang up. When ctx ends it cuts them off, and returns ctx's error.
 // Either way it then waits up to a second for the Logger to take the last lines.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.mu.Lock()

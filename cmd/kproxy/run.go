@@ -17,6 +17,7 @@ import (
 
 	"kproxy/internal/admin"
 	"kproxy/internal/config"
+	"kproxy/internal/handover"
 	"kproxy/internal/logging"
 	"kproxy/internal/memlimit"
 	series "kproxy/internal/metrics"
@@ -30,7 +31,8 @@ const runSummary = `Usage: kproxy run --upstream ADDR [flags]
        kproxy run --config FILE
 
 Relays Kafka clients to a cluster until SIGTERM or SIGINT, then drains.
-A second signal ends it at once. The file is reloaded on SIGHUP and when it changes.`
+A second signal ends it at once. The file is reloaded on SIGHUP and when it changes.
+On SIGUSR2 it hands its ports to the binary that is now at its path, and then drains.`
 
 // errLogged is a failure that is already in the log, in the log's own format.
 var errLogged = errors.New("see the log")
@@ -96,6 +98,12 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
 	hangUps := make(chan os.Signal, 1)
 	signal.Notify(hangUps, syscall.SIGHUP)
+	upgrades := make(chan os.Signal, 1)
+	handover.Notify(upgrades)
+	self, err := handover.New()
+	if err != nil {
+		return fmt.Errorf("cannot take over from the old process: %w", err)
+	}
 
 	log := logs.Unlimited()
 	ctx, cancel := context.WithCancel(context.Background())
@@ -107,17 +115,18 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	opts := cfg.Proxy
-	opts.Logger = logs.Limited()
+	opts.Logger, opts.Bind, opts.Brokers = logs.Limited(), self.Listen, self.Brokers(opts)
 	tap := status.NewTap(registry)
 	opts.Metrics = metrics.New(tap, metrics.Options{MaxTopics: cfg.MaxTopics, MaxClients: cfg.MaxClients, Zones: cfg.Zones, Version: buildVersion()})
 	memlimit.Start(ctx, memlimit.Options{
 		Budget: opts.Limits.Memory, MaxConnections: opts.Limits.MaxConnections, Connections: (*series.Metrics)(opts.Metrics).Connections, Log: log,
 	})
 
-	adminServer, err := admin.Start(cfg.AdminAddress, registry, opts.Logger)
+	adminListener, err := self.Listen(cfg.AdminAddress)
 	if err != nil {
 		return fmt.Errorf("cannot start the admin server: %w", err)
 	}
+	adminServer := admin.New(adminListener, registry, opts.Logger)
 	defer func() { err = errors.Join(err, adminServer.Close()) }()
 	if cfg.Pprof {
 		adminServer.ServeProfiles()
@@ -135,8 +144,12 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	adminServer.SetStatus(page)
 	adminServer.SetClients(p.Clients)
 	adminServer.SetReady(true)
+	adminServer.Serve() // only now, or during a handover some probes would find kproxy not ready
 	log.Info("listening", "listen", p.Addr().String(), "admin", adminServer.Addr().String(),
-		"upstream", strings.Join(opts.Bootstrap, ","), "version", buildVersion())
+		"upstream", strings.Join(opts.Bootstrap, ","), "version", buildVersion(), "pid", os.Getpid())
+	if err := self.Ready(log); err != nil {
+		return fmt.Errorf("cannot take over from the old process: %w", err)
+	}
 
 	go reload.Run(ctx, hangUps, reload.Options{
 		Running: cfg,
@@ -152,16 +165,46 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 		Log:    log,
 	})
 
-	first := <-signals
-	adminServer.SetReady(false)
-	log.Info("shutting down", "signal", first.String(), "delay", cfg.Shutdown.Delay.String(), "drain", cfg.Shutdown.Drain.String())
+	timing, signalled := cfg.Shutdown, false
+	if first := awaitEnd(signals, upgrades, log, func() error { return self.HandOver(opts.Bootstrap, p.Brokers()) }); first != nil {
+		signalled = true
+		adminServer.SetReady(false)
+		log.Info("shutting down", "signal", first.String(), "delay", timing.Delay.String(), "drain", timing.Drain.String())
+	} else {
+		timing.Delay = 0
+		adminServer.Retire()
+		log.Info("handed over to the new process; draining", "drain", timing.Drain.String())
+	}
+	self.Stop()
 	drained := make(chan error, 1)
-	go func() { drained <- drain(p, cfg.Shutdown, log) }()
-	select {
-	case err := <-drained:
-		return err
-	case <-signals:
-		return errors.New("stopped by a second signal, without draining")
+	go func() { drained <- drain(p, timing, log) }()
+	for ; ; signalled = true {
+		select {
+		case err := <-drained:
+			return err
+		case <-signals:
+			if signalled {
+				return errors.New("stopped by a second signal, without draining")
+			}
+		}
+	}
+}
+
+// awaitEnd returns the signal to stop, or nil once a new process has taken over.
+func awaitEnd(signals, upgrades <-chan os.Signal, log *slog.Logger, handOver func() error) os.Signal {
+	for outcomes := make(chan error); ; {
+		select {
+		case s := <-signals:
+			return s
+		case <-upgrades:
+			log.Info("starting a new process to hand over to")
+			go func() { outcomes <- handOver() }()
+		case err := <-outcomes:
+			if err == nil {
+				return nil
+			}
+			log.Error("the handover failed, and this process carries on; what the new one had to say is above", "error", err)
+		}
 	}
 }
 

@@ -37,7 +37,10 @@ type process struct {
 	addresses logLine
 }
 
-type logLine struct{ Msg, Listen, Admin, Cause, Keys string }
+type logLine struct {
+	Msg, Listen, Admin, Cause, Keys string
+	Pid                             int
+}
 
 func baseConfig(cluster *kfake.Cluster) string {
 	return fmt.Sprintf(`upstream: {bootstrap: %q}

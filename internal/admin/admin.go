@@ -2,6 +2,7 @@
 package admin
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/pprof"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,25 +20,22 @@ import (
 	"kproxy/internal/clients"
 )
 
-// Server is a running admin server. It starts out not ready.
+// Server is the admin server. It starts out not ready.
 type Server struct {
-	http    *http.Server
-	mux     *http.ServeMux
-	addr    net.Addr
-	ready   atomic.Bool
-	clients atomic.Pointer[func() clients.Report]
-	status  atomic.Pointer[http.Handler]
-	done    chan struct{}
+	http     *http.Server
+	mux      *http.ServeMux
+	listener net.Listener
+	log      *slog.Logger
+	ready    atomic.Bool
+	clients  atomic.Pointer[func() clients.Report]
+	status   atomic.Pointer[http.Handler]
+	serving  sync.WaitGroup
 }
 
-// Start binds address and serves until Close.
-func Start(address string, metrics prometheus.Gatherer, log *slog.Logger) (*Server, error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, err
-	}
+// New returns a Server that needs Serve.
+func New(listener net.Listener, metrics prometheus.Gatherer, log *slog.Logger) *Server {
 	errorLog := slog.NewLogLogger(log.Handler(), slog.LevelWarn)
-	s := &Server{addr: listener.Addr(), done: make(chan struct{})}
+	s := &Server{listener: listener, log: log}
 
 	mux := http.NewServeMux()
 	s.mux = mux
@@ -57,12 +56,11 @@ func Start(address string, metrics prometheus.Gatherer, log *slog.Logger) (*Serv
 		MaxHeaderBytes: 16 << 10,
 		ErrorLog:       errorLog,
 	}
-	go s.serve(listener, log)
-	return s, nil
+	return s
 }
 
 // Addr returns the address that was bound.
-func (s *Server) Addr() net.Addr { return s.addr }
+func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 
 // ServeProfiles adds Go's profiler, under /debug/pprof/.
 func (s *Server) ServeProfiles() {
@@ -86,15 +84,24 @@ func (s *Server) SetClients(report func() clients.Report) { s.clients.Store(&rep
 // Close stops the server at once: no page is worth waiting for.
 func (s *Server) Close() error {
 	err := s.http.Close()
-	<-s.done
+	s.serving.Wait()
 	return err
 }
 
-func (s *Server) serve(listener net.Listener, log *slog.Logger) {
-	defer close(s.done)
-	if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		log.Error("the admin server has stopped", "error", err)
-	}
+// Serve returns at once.
+func (s *Server) Serve() {
+	s.serving.Go(func() {
+		if err := s.http.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
+			s.log.Error("the admin server has stopped", "error", err)
+		}
+	})
+}
+
+// Retire leaves new requests to another process on the same port, and finishes those under way.
+func (s *Server) Retire() {
+	now, cancel := context.WithCancel(context.Background())
+	cancel()
+	_ = s.http.Shutdown(now) // it fails only for not having waited
 }
 
 func (s *Server) readyz(w http.ResponseWriter, _ *http.Request) {

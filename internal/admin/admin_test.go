@@ -4,9 +4,9 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -14,12 +14,14 @@ import (
 	"kproxy/internal/clients"
 )
 
-func start(t *testing.T, metrics prometheus.Gatherer) *Server {
+func start(t testing.TB, metrics prometheus.Gatherer) *Server {
 	t.Helper()
-	s, err := Start("127.0.0.1:0", metrics, slog.New(slog.DiscardHandler))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
+	s := New(listener, metrics, slog.New(slog.DiscardHandler))
+	s.Serve()
 	t.Cleanup(func() {
 		if err := s.Close(); err != nil {
 			t.Error(err)
@@ -92,14 +94,6 @@ func TestPagesAreReadOnly(t *testing.T) {
 	}
 	expect(t, s, "HEAD", "/livez", 200, "")
 	expect(t, s, "GET", "/debug/pprof/", 404, "")
-}
-
-func TestPortInUse(t *testing.T) {
-	s := start(t, prometheus.NewRegistry())
-	_, err := Start(s.Addr().String(), prometheus.NewRegistry(), slog.New(slog.DiscardHandler))
-	if !errors.Is(err, syscall.EADDRINUSE) {
-		t.Errorf("Start on a taken port: %v, want EADDRINUSE", err)
-	}
 }
 
 func TestProfilesAreServedOnlyWhenAskedFor(t *testing.T) {

@@ -3,7 +3,6 @@ package admin
 import (
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"testing"
 	"time"
@@ -36,11 +35,7 @@ func BenchmarkScrape(b *testing.B) {
 		m.Upstream(fmt.Sprint("Api", i)).Observe(1)
 		m.Requests(fmt.Sprint("Api", i), "1", false).Inc()
 	}
-	s, err := Start("127.0.0.1:0", registry, slog.New(slog.DiscardHandler))
-	if err != nil {
-		b.Fatal(err)
-	}
-	defer s.Close()
+	s := start(b, registry)
 	for b.Loop() {
 		resp, err := http.Get("http://" + s.Addr().String() + "/metrics")
 		if err != nil {

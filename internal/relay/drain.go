@@ -1,5 +1,10 @@
 package relay
 
+import (
+	"errors"
+	"sync/atomic"
+)
+
 // A drain tells a client to go elsewhere:
 //
 //  1. Requests that had reached this host are handled as ever.
@@ -7,8 +12,61 @@ package relay
 //  3. Later requests that need a reply are dropped unsent, for the client to
 //     repeat. Writes with acks=0, which it cannot repeat, are forwarded until
 //     it hangs up.
+//  4. A client that has never used acks=0 is not waited for: its connection is closed once
+//     it has had nothing under way but long polls, which it repeats elsewhere, for a moment.
 //
-// Only a client that writes on until its time is up can lose any.
+// Only a client that writes on until its time is up, or whose first write with acks=0
+// comes after step 4, can lose any.
+
+// ErrDrained is step 4.
+var ErrDrained = errors.New("kproxy is shutting down, and the connection had nothing under way")
+
+// due shows other goroutines whether a request other than a long poll awaits its reply.
+type due struct {
+	// taking is true while the request loop has such a request, or may have.
+	taking atomic.Bool
+	// latest is the Mark of the latest, and answered that of the latest reply.
+	latest, answered atomic.Int64
+	// These belong to the request loop.
+	isPoll bool
+	queued Mark
+}
+
+func (d *due) begin() {
+	d.isPoll = false
+	d.taking.Store(true)
+}
+
+// poll is for the current request. more is true if others have come behind it.
+func (d *due) poll(more bool) {
+	d.isPoll = true
+	d.taking.Store(more)
+}
+
+func (d *due) end(queued Mark) {
+	if !d.isPoll && queued > d.queued {
+		d.latest.Store(int64(queued))
+	}
+	d.queued = queued
+	d.taking.Store(false)
+}
+
+// beginDrain wakes the request loop for step 1, and stays for step 4. The grace lets a client
+// read its last replies, which a write to a closed connection could cost it.
+func (c *Conn) beginDrain() {
+	const looks = 5
+	c.client.Interrupt()
+	for quiet, latest := 0, c.due.latest.Load(); quiet < looks; {
+		if c.Sleep(c.config.DrainGrace/looks) != nil || c.HasOneWay() {
+			return
+		}
+		busy := c.due.taking.Load() || c.client.Unread() > 0 || c.client.Writing.Run() != 0 || !c.client.Flushed()
+		if quiet++; busy || c.due.latest.Load() != latest || c.due.answered.Load() < latest {
+			quiet, latest = 0, c.due.latest.Load()
+		}
+	}
+	c.Abort(ErrDrained)
+}
 
 // backlog is the input that a drain still has to handle.
 type backlog struct {

@@ -48,6 +48,8 @@ type Config struct {
 	BrokerTime func(kmsg.Key) prometheus.Observer
 	// Stopping ends when connections are to drain.
 	Stopping context.Context
+	// DrainGrace is how long one must then have had nothing under way, before it is closed.
+	DrainGrace time.Duration
 }
 
 // A Handler deals with one frame. What it leaves unread is dropped, and an error
@@ -80,6 +82,7 @@ type Conn struct {
 	// draining means that no request that needs a reply is taken any more.
 	draining atomic.Bool
 	watch    watch
+	due      due
 
 	// owed counts the requests that the broker has yet to answer. It rises only under
 	// reopening, so that a hang-up is never passed over while one is under way.
@@ -139,7 +142,7 @@ type Ending struct {
 
 // Run gives each request to handle, until the connection ends.
 func (c *Conn) Run(handle Handler) Ending {
-	defer context.AfterFunc(c.config.Stopping, c.client.Interrupt)()
+	defer context.AfterFunc(c.config.Stopping, c.beginDrain)()
 	go func() {
 		defer close(c.repliesEnded)
 		c.end(metrics.Broker, Recovering(c.replyLoop), c.peekOldest())
@@ -175,7 +178,9 @@ func (c *Conn) requestLoop(handle Handler) error {
 			err = c.awaitThrottle()
 		}
 		if err == nil {
+			c.due.begin()
 			err = c.requests.handleNext(c.config.MaxFrameBytes, func(f *Frame) error { return c.takeRequest(f, handle) })
+			c.due.end(c.queued)
 		}
 		if errors.Is(err, sock.ErrNoProgress) {
 			err = fmt.Errorf("%w: it left a request half sent for %v", ErrStalled, c.config.StallTimeout)
@@ -439,6 +444,7 @@ func (c *Conn) peekOldest() *pending {
 }
 
 func (c *Conn) delivered(replies int32) {
+	c.due.answered.Add(int64(replies))
 	c.inFlight.Add(-replies)
 	c.dismissIfDrained()
 	hint(c.replied)

@@ -58,8 +58,9 @@ func (p *pipe) burden() *budget.Lease {
 	return nil
 }
 
-// MayWait notes that the client allows the broker d for a reply.
+// MayWait notes that the current request is a long poll, for which the client allows the broker d.
 func (c *Conn) MayWait(d time.Duration) {
+	c.due.poll(len(c.requests.unread()) > c.requests.frame.left)
 	if int64(d) > c.watch.longestWait.Load() {
 		c.watch.longestWait.Store(int64(d))
 	}

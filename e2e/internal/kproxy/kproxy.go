@@ -2,6 +2,7 @@
 package kproxy
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -9,8 +10,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"kproxy/e2e/internal/loopback"
@@ -106,6 +110,27 @@ func (p *Proxy) Stop(t testing.TB, signal os.Signal) int {
 	p.stopped = true
 	p.Signal(signal)
 	return p.Wait(t)
+}
+
+var listening = regexp.MustCompile(`msg=listening .* pid=(\d+)`)
+
+// HandOver returns once a new process has taken over, and the old one has drained.
+func (p *Proxy) HandOver(t testing.TB) {
+	t.Helper()
+	proc.AdoptOrphans(t)
+	before := len(p.Log())
+	p.Signal(syscall.SIGUSR2)
+	var line []string
+	suite.WaitFor(t, func() error {
+		if line = listening.FindStringSubmatch(p.Log()[before:]); line == nil {
+			return errors.New("no new process is listening")
+		}
+		return nil
+	})
+	pid, _ := strconv.Atoi(line[1])
+	if status := p.Follow(t, pid); status != 0 {
+		t.Fatal("the old process ended with status", status)
+	}
 }
 
 // Broker returns the address that the default routing gives a node.

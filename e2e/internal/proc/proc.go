@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,16 +22,23 @@ const shownLines = 40
 // Process is a child that runs until its test ends.
 type Process struct {
 	name    string
-	cmd     *exec.Cmd
 	logPath string
-	exited  chan struct{}
+	// current is the one that was started, or its latest successor.
+	current atomic.Pointer[child]
+}
+
+type child struct {
+	*os.Process
+	// state is set once exited is closed.
+	state  *os.ProcessState
+	exited chan struct{}
 }
 
 // Start starts cmd and kills it when the test ends. Its stderr and stdout,
 // unless they are taken, go to a log whose end is shown if the test fails.
 func Start(t testing.TB, name string, cmd *exec.Cmd) *Process {
 	t.Helper()
-	p := &Process{name: name, cmd: cmd, logPath: filepath.Join(t.TempDir(), "log"), exited: make(chan struct{})}
+	p := &Process{name: name, logPath: filepath.Join(t.TempDir(), "log")}
 	log, err := os.Create(p.logPath)
 	if err != nil {
 		t.Fatal(err)
@@ -43,22 +51,25 @@ func Start(t testing.TB, name string, cmd *exec.Cmd) *Process {
 		cmd.Stdout = log
 	}
 
-	started := make(chan error)
+	started, first := make(chan error), &child{exited: make(chan struct{})}
 	go func() {
-		defer close(p.exited)
+		defer close(first.exited)
 		defer dieWithParent(cmd)()
 		err := cmd.Start()
 		started <- err
 		if err == nil {
 			_ = cmd.Wait() // Exited reports the status.
+			first.state = cmd.ProcessState
 		}
 	}()
 	if err := <-started; err != nil {
 		t.Fatalf("start %s: %v", name, err)
 	}
+	first.Process = cmd.Process
+	p.current.Store(first)
 	t.Cleanup(func() {
-		_ = cmd.Process.Kill() // It may have ended already.
-		<-p.exited
+		p.Signal(os.Kill)
+		<-p.current.Load().exited
 		if log := p.Log(); t.Failed() && log != "" {
 			t.Logf("log of %s:\n%s", name, lastLines(log, shownLines))
 		}
@@ -66,31 +77,55 @@ func Start(t testing.TB, name string, cmd *exec.Cmd) *Process {
 	return p
 }
 
+// Follow waits for the process to end, and returns its status. From then on p stands for a
+// child that it has started, and that shares its log.
+func (p *Process) Follow(t testing.TB, pid int) (status int) {
+	t.Helper()
+	successor, err := os.FindProcess(pid)
+	if err != nil {
+		t.Fatal(err)
+	}
+	next := &child{Process: successor, exited: make(chan struct{})}
+	defer func() {
+		if t.Failed() {
+			_ = successor.Kill()
+		}
+	}()
+	status = p.Wait(t)
+	p.current.Store(next)
+	go func() {
+		defer close(next.exited)
+		next.state, _ = successor.Wait() // Exited reports the status.
+	}()
+	return status
+}
+
 // Exited returns nil while the process runs, and then how it ended.
 func (p *Process) Exited() error {
 	select {
-	case <-p.exited:
-		return fmt.Errorf("%s ended: %v", p.name, p.cmd.ProcessState)
+	case <-p.current.Load().exited:
+		return fmt.Errorf("%s ended: %v", p.name, p.current.Load().state)
 	default:
 		return nil
 	}
 }
 
 // Pid returns the process's id.
-func (p *Process) Pid() int { return p.cmd.Process.Pid }
+func (p *Process) Pid() int { return p.current.Load().Pid }
 
 // Signal sends s, unless the process has ended.
-func (p *Process) Signal(s os.Signal) { _ = p.cmd.Process.Signal(s) }
+func (p *Process) Signal(s os.Signal) { _ = p.current.Load().Signal(s) }
 
 // Wait waits for the process to end. Its status is -1 if a signal ended it.
 func (p *Process) Wait(t testing.TB) (status int) {
 	t.Helper()
+	c := p.current.Load()
 	select {
-	case <-p.exited:
+	case <-c.exited:
 	case <-time.After(suite.Patience):
 		t.Fatalf("%s did not end", p.name)
 	}
-	return p.cmd.ProcessState.ExitCode()
+	return c.state.ExitCode()
 }
 
 // WaitFor is suite.WaitFor, but gives up as soon as the process ends.
