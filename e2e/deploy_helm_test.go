@@ -24,14 +24,20 @@ const (
 	loginValues   = "testdata/helm/login.yaml"
 )
 
-// helmArgs renders the release "kproxy" from a values file, and YAML over that.
-func helmArgs(t *testing.T, base, overrides string) []string {
+// releaseArgs describes the release "kproxy" by a values file, and YAML over that.
+func releaseArgs(t *testing.T, base, overrides string) []string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "values.yaml")
 	if err := os.WriteFile(path, []byte(overrides), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return []string{"template", "kproxy", helmChart, "--namespace", "streams", "--values", base, "--values", path}
+	return []string{"kproxy", helmChart, "--values", base, "--values", path}
+}
+
+// helmArgs renders that release.
+func helmArgs(t *testing.T, base, overrides string) []string {
+	t.Helper()
+	return append([]string{"template", "--namespace", "streams"}, releaseArgs(t, base, overrides)...)
 }
 
 type helmRelease struct {
@@ -102,12 +108,30 @@ func TestHelmKeepsAClusterIDAsItWasTyped(t *testing.T) {
 	}
 }
 
-// An API server refuses the policy on a ClusterIP Service.
-func TestHelmSetsTheTrafficPolicyOnlyOnALoadBalancer(t *testing.T) {
+// An API server refuses both on a ClusterIP Service.
+func TestHelmSetsTrafficPolicyAndSourceRangesOnlyOnALoadBalancer(t *testing.T) {
 	t.Parallel()
-	for base, want := range map[string]string{sniValues: "Local", defaultValues: ""} {
-		r := helmTemplate(t, base, "service: {externalTrafficPolicy: Local}")
-		wantEqual(t, "policy with "+base, manifest.Find(t, r.objects, "Service", "kproxy").At("spec", "externalTrafficPolicy").String(), want)
+	for base, want := range map[string]string{sniValues: "Local[10.1.0.0/16]", defaultValues: ""} {
+		r := helmTemplate(t, base, "service: {externalTrafficPolicy: Local, loadBalancerSourceRanges: [10.1.0.0/16]}")
+		spec := manifest.Find(t, r.objects, "Service", "kproxy").At("spec")
+		wantEqual(t, "with "+base, spec.At("externalTrafficPolicy").String()+spec.At("loadBalancerSourceRanges").String(), want)
+	}
+}
+
+func TestHelmEnvFillsVariablesInTheConfiguration(t *testing.T) {
+	t.Parallel()
+	for base, routing := range map[string]string{defaultValues: `advertised_host: "kproxy.${DOMAIN}"`, sniValues: `host_template: "b{id}.${DOMAIN}"`} {
+		objects := manifest.Render(t, "helm", helmArgs(t, base, `
+env: [{name: DOMAIN, value: example.org}]
+brokers: [{id: 1, address: "kafka.${DOMAIN}:9092"}]
+config: {routing: {`+routing+`}}`)...)
+		var env []string
+		for _, variable := range manifest.Find(t, objects, "Deployment", "kproxy").At("spec", "template", "spec", "containers", "kproxy", "env").Items() {
+			env = append(env, variable.At("name").String()+"="+variable.At("value").String())
+		}
+		if summary := wantAccepted(t, helmConfig(t, objects), env...); !strings.Contains(summary, ".example.org") {
+			t.Errorf("%s: the variable is not in:\n%s", routing, summary)
+		}
 	}
 }
 
@@ -218,9 +242,11 @@ func TestHelmNamesTheWrongKey(t *testing.T) {
 		{defaultValues, `config: {routing: {mode: sidecar}}`, "/config/routing/mode"},
 		{defaultValues, `config: {shutdown: {drain: 20}}`, "/config/shutdown/drain"},
 		{defaultValues, `brokers: [{id: 1, address: kafka}]`, "/brokers/0/address"},
+		{defaultValues, `env: [{name: PORT, value: 9092}]`, "/env/0/value"},
 		{defaultValues, `resources: {limits: {memory: 512m}}`, "/resources/limits/memory"},
 		{loginValues, `config: {listen: {tls: {key_file: /etc/tls.key}}}`, "/config/listen/tls/key_file"},
 
+		{defaultValues, `config: {routing: {advertised_host: "${HOST}"}}`, "env: nothing sets ${HOST}"},
 		{defaultValues, `brokers: []`, "brokers:"},
 		{defaultValues, `brokers: [{id: 1, address: "a:1"}, {id: 1, address: "b:1"}]`, "brokers[1].id:"},
 		{defaultValues, `brokers: [{id: 1000000, address: "a:1"}]`, "brokers[0].id: would need port 1009193"},

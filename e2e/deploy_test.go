@@ -15,13 +15,15 @@ import (
 )
 
 // wantAccepted runs kproxy check on a rendered configuration, and returns what it prints.
-func wantAccepted(t *testing.T, config string) string {
+func wantAccepted(t *testing.T, config string, env ...string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "kproxy.yaml")
 	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	summary, err := proc.Output(exec.Command(kproxy.Binary(t), "check", "--config", path))
+	check := exec.Command(kproxy.Binary(t), "check", "--config", path)
+	check.Env = append(os.Environ(), env...)
+	summary, err := proc.Output(check)
 	if err != nil {
 		t.Fatalf("%v\nin:\n%s", err, config)
 	}

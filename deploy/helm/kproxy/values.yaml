@@ -34,10 +34,15 @@ config:
   log:
     format: json
 
+# As in a container. They fill ${NAME} in the names and addresses of brokers and config.
+env: [] # [{name: REGION, value: eu-west-1}]
+envFrom: [] # [{secretRef: {name: kafka-login}}]
+
 service:
   type: ClusterIP # or LoadBalancer
   port: 9192 # where clients bootstrap; in mode sni, the only port
   annotations: {}
+  # These two apply only to a LoadBalancer.
   loadBalancerSourceRanges: []
   externalTrafficPolicy: Cluster # or Local, with which a LoadBalancer can keep the clients' addresses
 

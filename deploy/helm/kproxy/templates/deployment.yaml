@@ -47,6 +47,12 @@ spec:
         - name: kproxy
           image: {{ printf "%s:%s" .Values.image.repository .Values.image.tag | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- range $key, $value := pick .Values "env" "envFrom" }}
+          {{- if $value }}
+          {{ $key }}:
+            {{- toYaml $value | nindent 12 }}
+          {{- end }}
+          {{- end }}
           ports:
             - {name: kafka, containerPort: 9192}
             - {name: admin, containerPort: 9190}

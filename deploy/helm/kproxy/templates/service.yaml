@@ -8,12 +8,13 @@ metadata:
   {{- end }}
 spec:
   type: {{ .Values.service.type }}
+  {{- /* An API server refuses both keys on a ClusterIP Service. */}}
   {{- if eq .Values.service.type "LoadBalancer" }}
   externalTrafficPolicy: {{ .Values.service.externalTrafficPolicy | default "Cluster" }}
-  {{- end }}
   {{- with .Values.service.loadBalancerSourceRanges }}
   loadBalancerSourceRanges:
     {{- toYaml . | nindent 4 }}
+  {{- end }}
   {{- end }}
   selector:
     {{- include "kproxy.selector" . | nindent 4 }}
