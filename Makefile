@@ -17,7 +17,17 @@ package:
 	@VERSION='$(VERSION:v%=%)' BUILD_FLAGS='$(BUILD_FLAGS)' ARCHES='$(ARCHES)' DIST='$(DIST)' \
 	PACKAGE_CONFIG='$(PACKAGE_CONFIG)' MAINTAINER="$(MAINTAINER)" NFPM='$(NFPM)' deploy/package/build.sh
 
-test: unit e2e
+# Compiling a tool takes minutes, so it is done before the tests' time limit starts.
+# A pipe loses its first command's status, hence the file "failed".
+test:
+	@go run ./e2e/internal/tools/fetch helm kustomize docker-compose >/dev/null
+	@dir=$$(mktemp -d) || exit; trap 'rm -r "$$dir"' EXIT; \
+	{ $(MAKE) --no-print-directory unit e2e || touch "$$dir/failed"; } | tee "$$dir/log"; \
+	if skips=$$(grep -c '^SKIP ' "$$dir/log"); then \
+		grep -q '^SKIP .*micromamba' "$$dir/log" && also=', and Kubernetes needs micromamba on PATH' || also=; \
+		echo "$$skips skipped for want of a tool: on Debian 12, '.ci/run install' installs the rest$$also"; \
+	else echo '0 skipped for want of a tool'; fi; \
+	[ ! -e "$$dir/failed" ]
 
 # The race detector needs a C compiler.
 unit:

@@ -14,7 +14,6 @@ import (
 	"testing"
 
 	"kproxy/e2e/internal/proc"
-	"kproxy/e2e/internal/suite"
 )
 
 // cacheVariable overrides where downloads are kept.
@@ -23,61 +22,64 @@ const cacheVariable = "KPROXY_TEST_CACHE"
 // downloading keeps parallel tests from fetching the same thing twice.
 var downloading sync.Mutex
 
-// Require skips the test unless all the tools are on PATH.
-func Require(t testing.TB, tools ...string) {
-	t.Helper()
-	for _, tool := range tools {
-		if _, err := exec.LookPath(tool); err != nil {
-			suite.Missing(t, tool)
-		}
-	}
-}
-
-// cached returns the cache's folder for a list of packages, having fill make it
-// the first time. A folder gets its name only once it is complete, so an
-// interrupted download is never taken for a finished one.
+// cached is cache for a test, which fill may end.
 func cached(t testing.TB, kind string, packages []string, fill func(dir string)) string {
 	t.Helper()
-	downloading.Lock()
-	defer downloading.Unlock()
-
-	root := cacheRoot(t)
-	sum := sha256.Sum256([]byte(strings.Join(packages, "\n")))
-	dir := filepath.Join(root, fmt.Sprintf("%s-%x", kind, sum[:6]))
-	if exists(dir) {
-		return dir
-	}
-	partial, err := os.MkdirTemp(root, "partial-") //nolint:usetesting // A rename cannot cross file systems.
+	dir, err := cache(kind, packages, func(dir string) error {
+		fill(dir)
+		return nil
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer os.RemoveAll(partial)
-	fill(partial)
-	// Another test process may have finished first.
-	if err := os.Rename(partial, dir); err != nil && !exists(dir) {
-		t.Fatal(err)
-	}
-	fmt.Printf("fetched %s into %s\n", strings.Join(packages, " "), dir)
 	return dir
 }
 
-func cacheRoot(t testing.TB) string {
-	t.Helper()
+// cache returns the folder for a list of packages, having fill make it the
+// first time. A folder gets its name only once it is complete, so an
+// interrupted download is never taken for a finished one.
+func cache(kind string, packages []string, fill func(dir string) error) (string, error) {
+	downloading.Lock()
+	defer downloading.Unlock()
+
+	root, err := cacheRoot()
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.Sum256([]byte(strings.Join(packages, "\n")))
+	dir := filepath.Join(root, fmt.Sprintf("%s-%x", kind, sum[:6]))
+	if exists(dir) {
+		return dir, nil
+	}
+	partial, err := os.MkdirTemp(root, "partial-") // A rename cannot cross file systems.
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(partial)
+	if err := fill(partial); err != nil {
+		return "", err
+	}
+	// Another test process may have finished first.
+	if err := os.Rename(partial, dir); err != nil && !exists(dir) {
+		return "", err
+	}
+	fmt.Fprintf(os.Stderr, "fetched %s into %s\n", strings.Join(packages, " "), dir)
+	return dir, nil
+}
+
+func cacheRoot() (string, error) {
 	root := os.Getenv(cacheVariable)
 	if root == "" {
 		user, err := os.UserCacheDir()
 		if err != nil {
-			t.Fatalf("%v: set %s", err, cacheVariable)
+			return "", fmt.Errorf("%w: set %s", err, cacheVariable)
 		}
 		root = filepath.Join(user, "kproxy-test")
 	}
 	if !filepath.IsAbs(root) {
-		t.Fatalf("%s=%s is not an absolute path", cacheVariable, root)
+		return "", fmt.Errorf("%s=%s is not an absolute path", cacheVariable, root)
 	}
-	if err := os.MkdirAll(root, 0o750); err != nil {
-		t.Fatal(err)
-	}
-	return root
+	return root, os.MkdirAll(root, 0o750)
 }
 
 func exists(path string) bool {
@@ -87,7 +89,12 @@ func exists(path string) bool {
 
 func run(t testing.TB, cmd *exec.Cmd) {
 	t.Helper()
-	if _, err := proc.Output(cmd); err != nil {
+	if err := execute(cmd); err != nil {
 		t.Fatal(err)
 	}
+}
+
+func execute(cmd *exec.Cmd) error {
+	_, err := proc.Output(cmd)
+	return err
 }

@@ -74,15 +74,23 @@ func Python(t testing.TB, requirements []string, args ...string) *exec.Cmd {
 	if exec.Command(python, "-c", "import ensurepip").Run() != nil {
 		suite.Missing(t, python+" with venv")
 	}
-	dir := cached(t, python, requirements, func(dir string) {
-		run(t, exec.Command(python, "-m", "venv", dir))
-		if len(requirements) == 0 {
-			return
+	interpreter, err := FetchPython(requirements)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return exec.Command(interpreter, append([]string{"-B"}, args...)...)
+}
+
+// FetchPython returns the path of an interpreter that has pip requirements installed.
+func FetchPython(requirements []string) (string, error) {
+	dir, err := cache(python, requirements, func(dir string) error {
+		if err := execute(exec.Command(python, "-m", "venv", dir)); err != nil || len(requirements) == 0 {
+			return err
 		}
 		install := []string{"-m", "pip", "install", "--quiet", "--only-binary=:all:"}
-		run(t, exec.Command(filepath.Join(dir, "bin", "python"), slices.Concat(install, requirements)...))
+		return execute(exec.Command(filepath.Join(dir, "bin", "python"), slices.Concat(install, requirements)...))
 	})
-	return exec.Command(filepath.Join(dir, "bin", "python"), append([]string{"-B"}, args...)...)
+	return filepath.Join(dir, "bin", "python"), err
 }
 
 // WheelLibrary returns the path of a C library that a wheel for another release
