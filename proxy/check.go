@@ -124,10 +124,11 @@ func checkRules(list []Rule, m *metrics.Metrics) error {
 		zones = m.Zones()
 	}
 	for i, rule := range list {
+		faults := rules.Check(rule)
 		if err := rules.CheckZones(rule, metrics.ZoneNames(zones)); err != nil {
-			errs = append(errs, fmt.Errorf("Rules[%d]: zones: %w, and new ones need a restart", i, err))
+			faults = append(faults, rules.Fault{Keys: []string{"zones"}, Message: err.Error() + ", and new ones need a restart"})
 		}
-		for _, fault := range rules.Check(rule) {
+		for _, fault := range faults {
 			place := fmt.Sprintf("Rules[%d]", i)
 			if len(fault.Keys) > 0 {
 				place += ": " + fault.Keys[0]

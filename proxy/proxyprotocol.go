@@ -53,7 +53,8 @@ func readProxyHeader(r io.Reader) ([]byte, error) {
 	switch {
 	case !more(len(proxyproto.SIGV1)):
 	case bytes.Equal(header, proxyproto.SIGV1):
-		for header[len(header)-1] != '\n' && len(header) < v1MaxLen && more(1) {
+		for header[len(header)-1] != '\n' && len(header) < v1MaxLen && err == nil {
+			more(1)
 		}
 	case !bytes.HasPrefix(proxyproto.SIGV2, header):
 		err = fmt.Errorf("%w: it begins with %q", errProxyHeader, header)

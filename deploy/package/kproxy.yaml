@@ -13,7 +13,7 @@ listen:
 admin:
   address: 127.0.0.1:9190
 
-# A restart, as in a package upgrade, refuses new connections for up to this long.
+# A restart refuses new connections for up to this long, if a client uses acks=0.
 # Raise it only where a second instance takes them.
 shutdown:
   drain: 2s
