@@ -33,6 +33,8 @@ func (p *Proxy) handshake(tcp *net.TCPConn) (a arrival, err error) {
 	timeout := min(p.limits.StallTimeout, longestHandshake)
 	ctx, cancel := context.WithTimeout(p.cut, timeout)
 	defer cancel()
+	// A peer that stays silent must not hold up a drain.
+	defer context.AfterFunc(p.stopping, func() { time.AfterFunc(2*p.relays.DrainGrace, cancel) })()
 	spare, step := context.AfterFunc(ctx, func() { _ = tcp.Close() }), "PROXY protocol header"
 	if a.address, err = p.clientOf(tcp); err == nil {
 		step, err = "TLS handshake", p.secure(tcp, &a)
@@ -40,7 +42,7 @@ func (p *Proxy) handshake(tcp *net.TCPConn) (a arrival, err error) {
 	switch {
 	case spare():
 		return a, err
-	case p.cut.Err() != nil:
+	case p.stopping.Err() != nil:
 		return a, errStopping
 	default:
 		return a, fmt.Errorf("%w: it left the %s unfinished for %v", relay.ErrStalled, step, timeout)

@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"context"
 	"net"
 	"net/netip"
 	"testing"
@@ -82,4 +83,15 @@ func TestAnUnfinishedProxyHeaderIsAStall(t *testing.T) {
 	r := start(t, o)
 	r.dial().SendRaw([]byte("PROXY TCP4"))
 	r.awaitClosed(1, "stalled")
+}
+
+func TestASilentPeerDoesNotHoldUpShutdown(t *testing.T) {
+	var r *rig
+	proxy.WithDrainGrace(time.Millisecond, func() { r = start(t, behind("127.0.0.0/8")) })
+	r.dial()
+	r.await(1, "connections")
+	sooner, cancel := context.WithTimeout(t.Context(), 9*time.Second) // than the handshake's own timeout
+	defer cancel()
+	equal(t, "Shutdown", r.proxy.Shutdown(sooner), nil)
+	r.awaitClosed(1, "shutdown")
 }

@@ -74,7 +74,9 @@ func TestAHandoverTakesEveryPortAndSystemdAlong(t *testing.T) {
 
 	t.Log("the broker no longer lists itself, so only the old process can tell the new one of it")
 	broker.Answer(&kmsg.MetadataResponse{})
-	writeFile(t, filepath.Join(cmd.Dir, "k.yaml"), config)
+	another := brokertest.Start(t, brokertest.Kafka4())
+	another.Answer(&kmsg.MetadataResponse{})
+	writeFile(t, filepath.Join(cmd.Dir, "k.yaml"), strings.Replace(config, broker.Addr(), broker.Addr()+","+another.Addr(), 1))
 	p.signal(syscall.SIGUSR2)
 	successor := p.awaitLog("listening").Pid
 	t.Cleanup(func() { _ = syscall.Kill(successor, syscall.SIGKILL) })

@@ -203,7 +203,7 @@ func awaitEnd(signals, upgrades <-chan os.Signal, log *slog.Logger, handOver fun
 			if err == nil {
 				return nil
 			}
-			log.Error("the handover failed, and this process carries on; what the new one had to say is above", "error", err)
+			log.Error("the handover failed, and this process carries on; a new one that has exited gave its reason above", "error", err)
 		}
 	}
 }

@@ -4,6 +4,7 @@ package handover
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,7 +29,10 @@ const (
 	routesVariable = "KPROXY_HANDOVER_ROUTES"
 )
 
-var errProcessOne = errors.New("kproxy is process 1, whose end would stop the container and the new process with it; replace the container instead")
+var (
+	errProcessOne = errors.New("kproxy is process 1, whose end would stop the container and the new process with it; replace the container instead")
+	errDraining   = errors.New("the process before this one is still draining; try again once that has ended, at most shutdown.drain after the last handover")
+)
 
 // routes are the brokers that a process has learnt of. Clients come straight to their
 // ports, and a cluster that wants a login would not tell the new process of them.
@@ -65,11 +69,12 @@ func (p *Process) Listen(at string) (net.Listener, error) {
 	return l, cmp.Or(cause, err)
 }
 
-// Brokers returns those of o, and the predecessor's if that was in front of the same cluster.
+// Brokers returns those of o, and the predecessor's if that shared a bootstrap address, and so the cluster.
 func (p *Process) Brokers(o proxy.Options) map[int32]string {
 	var inherited routes
+	isOurs := func(broker string) bool { return slices.Contains(o.Bootstrap, broker) }
 	if p.upgrader == nil || !p.upgrader.HasParent() || json.Unmarshal([]byte(os.Getenv(routesVariable)), &inherited) != nil ||
-		!slices.Equal(inherited.Bootstrap, o.Bootstrap) || inherited.Brokers == nil {
+		!slices.ContainsFunc(inherited.Bootstrap, isOurs) {
 		return o.Brokers
 	}
 	all := map[int32]string{}
@@ -96,6 +101,11 @@ func (p *Process) Ready(log *slog.Logger) error {
 func (p *Process) HandOver(bootstrap []string, brokers []proxy.Broker) error {
 	if os.Getpid() == 1 {
 		return errProcessOne
+	}
+	moment, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond)
+	defer cancel()
+	if p.upgrader.WaitForParent(moment) != nil {
+		return errDraining
 	}
 	known := routes{bootstrap, map[int32]string{}}
 	for _, b := range brokers {
