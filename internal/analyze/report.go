@@ -2,8 +2,12 @@ package analyze
 
 // These types are the JSON output, which users' scripts rely on: add fields,
 // rename none, and keep docs/analyze.md in step.
+//
+// Bytes are those of batches, without the protocol around them. Outside load,
+// CPU seconds are for the whole sample, and count only the codec.
 
 type report struct {
+	// Topics are in the order given, or by name if all were asked for.
 	Topics []topic `json:"topics"`
 	Total  total   `json:"total"`
 	// Notes hold for all topics.
@@ -22,6 +26,7 @@ type total struct {
 
 // A topic has either Error or all that follows it.
 type topic struct {
+	// Name is a file's path if its folder does not tell the topic.
 	Name  string `json:"name"`
 	Error string `json:"error,omitempty"`
 	// Empty is true if that is all that Error says, which is no failure.
@@ -125,7 +130,8 @@ type outcome struct {
 	Bytes int    `json:"bytes"`
 	// Ratio is the sample's bytes over Bytes.
 	Ratio float64 `json:"ratio"`
-	// kproxy compresses, and whoever reads its output decompresses.
+	// kproxy compresses, and whoever reads its output decompresses. Compressed
+	// input also costs kproxy the sample's own DecompressCPUSeconds.
 	CompressCPUSeconds   float64 `json:"compress_cpu_seconds"`
 	DecompressCPUSeconds float64 `json:"decompress_cpu_seconds"`
 }
@@ -165,6 +171,7 @@ type linger struct {
 }
 
 // A formatCost is the sample's size for a consumer that reads only one format.
+// Batches keep their codec, or get gzip if the format lacks it.
 type formatCost struct {
 	Format string   `json:"format"`
 	Codecs []string `json:"codecs"`

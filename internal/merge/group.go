@@ -44,7 +44,8 @@ type Group struct {
 	first, latest   time.Time
 	// hurried ends a wait, and so does heldBack unless it is a probe.
 	hurried, heldBack bool
-	// soon is how soon after its reply a producer that is held back writes again.
+	// soon is how soon after its reply a producer that is held back writes again: within a
+	// quarter of MaxWait, or within twice MaxWait if a whole wait gathers only few writes.
 	soon time.Duration
 	// returning counts the held-back producers that have just been answered. They are
 	// awaited until returnBy, or else they and the others would take turns for ever.
@@ -277,6 +278,7 @@ func (g *Group) noteReply(parts []*merged) {
 	defer g.mu.Unlock()
 	now, took := time.Now(), time.Since(g.sentAt)
 	// One slow partition holds up the group's others, which on their own connections it would not.
+	// So the group rests for four times the delay, or twice its last rest if it is slow again.
 	if took > g.overdue {
 		if g.sentAt.Sub(g.restUntil) > g.lastRest/4 { // or else the last rest did not help
 			g.lastRest = 0

@@ -38,6 +38,7 @@ const (
 type Key struct {
 	Peer upstream.Peer
 	// Owner is set for a client with its own SASL login, whose connection no other can share.
+	// Any other request of that client, even an unmerged write, first flushes the group.
 	Owner         *Producer
 	ClientID      string
 	Acks, Version int16
@@ -47,7 +48,8 @@ type Key struct {
 }
 
 // TimeoutClass keeps a producer with a short timeout from timing others out. Only
-// acks=-1 has a use for one.
+// acks=-1 has a use for one. A class lies between two powers of two, and a merged
+// request gets the shortest timeout among its writes.
 func TimeoutClass(acks int16, millis int32) int {
 	if acks != -1 {
 		return 0

@@ -32,7 +32,8 @@ func (m *Metrics) Flow(d Direction, zone string) *Flow {
 	}
 }
 
-// AddBatches counts delivered batches.
+// AddBatches counts delivered batches, rewritten or not. Partial batches, those
+// trimmed from a reply, and replica fetches are not among them.
 func (f *Flow) AddBatches(p Peer, codec, format string, count, bytes int) {
 	s := &f.client
 	if p == Broker {

@@ -36,7 +36,8 @@ const other = usage.Other
 // CodecWork is some calls to one codec.
 type CodecWork struct {
 	Codec, Op string
-	// Level is zero where none applies, and the label is then empty.
+	// Level is the one asked for, or the codec's default. It is zero where none
+	// applies, as for decompressing and for snappy, and the label is then empty.
 	Level                     int
 	RawBytes, CompressedBytes int
 	CPU                       time.Duration
@@ -130,7 +131,8 @@ func (m *Metrics) AddTranscoded(d Direction, n int) {
 // SetTranscoderFailed shows that it has been switched off for a fault.
 func (m *Metrics) SetTranscoderFailed() { m.transcoderFailed.Set(1) }
 
-// AddMerged counts clients' batches that the broker got as others.
+// AddMerged counts clients' batches that the broker got as others. One that waited
+// and found no other counts too, but not one that went on its own connection.
 func (m *Metrics) AddMerged(clientBatches, brokerBatches, records int) {
 	m.mergeBatches.WithLabelValues(string(Client)).Add(float64(clientBatches))
 	m.mergeBatches.WithLabelValues(string(Broker)).Add(float64(brokerBatches))
@@ -156,7 +158,7 @@ func (m *Metrics) AddUpstreamErrors(reason string, n int) {
 	m.upstreamErrors.WithLabelValues(reason).Add(float64(n))
 }
 
-// AddConnections moves the number of open client connections.
+// AddConnections moves the number of open client connections that count against the limit.
 func (m *Metrics) AddConnections(n int) { m.connections.Add(float64(n)) }
 
 // Connections returns that number.
@@ -169,7 +171,8 @@ func (m *Metrics) Connections() int {
 // SetConnectionsLimit shows how many there may be.
 func (m *Metrics) SetConnectionsLimit(n int) { m.connectionsLimit.Set(float64(n)) }
 
-// Requests returns the counter of one kind of request from clients.
+// Requests returns the counter of one kind of request from clients. What kproxy
+// does not know has the label value "unknown".
 func (m *Metrics) Requests(api, version string, translated bool) prometheus.Counter {
 	return m.requests.WithLabelValues(api, version, strconv.FormatBool(translated))
 }
@@ -187,11 +190,13 @@ func (m *Metrics) ObserveRewrite(d Direction, delay time.Duration) {
 }
 
 // Upstream returns the histogram, in seconds, of a broker's time over one API's requests.
+// That leaves out kproxy's waits for memory and for a slow client.
 func (m *Metrics) Upstream(api string) prometheus.Observer {
 	return m.upstreamDuration.WithLabelValues(api)
 }
 
-// NetworkBytes returns the counters for the bytes exchanged with a peer.
+// NetworkBytes returns the counters for the bytes exchanged with a peer. They
+// leave out TLS, and the check of the broker that begins a connection.
 func (m *Metrics) NetworkBytes(p Peer) (received, sent prometheus.Counter) {
 	return m.network.WithLabelValues(string(p), "received"), m.network.WithLabelValues(string(p), "sent")
 }
@@ -219,4 +224,5 @@ func (m *Metrics) WatchAuto(read func() (level, resting int)) { m.auto.Store(&re
 func (m *Metrics) WatchMemory(read func() Memory) { m.memory.Store(&read) }
 
 // WatchLog makes each scrape call dropped for the count of lost log lines.
+// Similar lines that are left out on purpose are not among them.
 func (m *Metrics) WatchLog(dropped func() uint64) { m.droppedLines.Store(&dropped) }

@@ -23,7 +23,7 @@ var (
 )
 
 // Name returns what a client id is counted as: short, printable, and with a * for each
-// counter or UUID. So it is also a pattern for a rule's client_ids.
+// counter, UUID or long hexadecimal number. So it is also a pattern for a rule's client_ids.
 func Name(clientID string) string {
 	name := uuid.ReplaceAllLiteralString(clientID[:min(len(clientID), 4*maxName)], "*")
 	name = word.ReplaceAllStringFunc(name, func(w string) string {

@@ -260,6 +260,7 @@ func (a *account) endRound() {
 
 // promote gives the accounts of the lightest clients to heavier candidates. Only those seen
 // in two rounds count: each new name costs Prometheus its series, long after the client has gone.
+// What a client sent before it had an account stays in Other.
 func (t *Table) promote() {
 	lightest := slices.SortedFunc(maps.Keys(t.clients), func(a, b string) int { return cmp.Compare(t.clients[a].weight, t.clients[b].weight) })
 	for _, name := range t.heaviestCandidates() {
