@@ -17,7 +17,15 @@ import (
 	"kproxy/metrics"
 )
 
-// Options configure a Proxy. Bootstrap and Listen are required.
+// Options configure a Proxy. Bootstrap and Listen are required. They are the keys of
+// docs/configuration.md, and a zero field stands for a key that is left out.
+//
+// Unlike the file, they may have:
+//   - an empty Topics or ClientIDs, for all, and an escaped dot in a topic's pattern;
+//   - a size above the file's range; the limits on a request or a batch then count as 2 GiB;
+//   - a broker's address with no host, or with a service's name for its port;
+//   - no AdvertisedHost for a listener on one named interface;
+//   - a shared identity with nothing like shared_identity to confirm it.
 type Options struct {
 	// Bootstrap lists brokers as host:port. Sidecar and Direct take exactly one.
 	Bootstrap []string
@@ -152,7 +160,7 @@ func (o *Options) ports() address.Ports {
 
 // Limits bound what a Proxy takes on. A zero field gets its default.
 type Limits struct {
-	// Memory is the budget for frames and codec work, half for each direction.
+	// Memory is the budget for requests, replies, codec work and the cache, each with a fixed share.
 	Memory int64
 	// MaxFrameBytes bounds a request, and a reply that is read whole.
 	MaxFrameBytes int

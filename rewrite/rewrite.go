@@ -170,7 +170,8 @@ func (r *Rewriter) ShareFetch(mem Memory, parts []Partition, maxBytes int) (Outp
 // goroutine's while, and little enough to share a reply fairly.
 const chunkBytes = 64 << 10
 
-// frame is the work on one request or reply.
+// frame is the work on one request or reply. It has all the partitions at once, since
+// trimming a reply and spreading work over the cores both span them.
 type frame struct {
 	worker worker // the calling goroutine's
 	parts  []partition
