@@ -45,11 +45,18 @@ func paced(n, perSecond int, step func(i int)) {
 	}
 }
 
-// BenchmarkMerging writes one-record batches at 500 a second, while a direct
+// BenchmarkMerging writes one-record batches at a steady rate, while a direct
 // consumer and one behind kproxy keep up. Then both read the topic again.
 func BenchmarkMerging(b *testing.B) {
+	for _, perSecond := range []int{50, 500} {
+		b.Run(fmt.Sprint(perSecond, "-a-second"), func(b *testing.B) { benchmarkMerging(b, perSecond) })
+	}
+}
+
+func benchmarkMerging(b *testing.B, perSecond int) {
+	const seconds = 15
 	cluster, values := oneBroker(b), corpus.Load(b)[0].Values
-	values = values[:min(len(values), 7500)]
+	values = values[:min(len(values), seconds*perSecond)]
 	p := cluster.NewPartition(b)
 	proxy := kproxy.Start(b, cluster.Addr(), `rules: [{fetch: {codec: zstd, merge: all, min_bytes: 64KiB, max_wait: 100ms}}]`)
 
@@ -69,7 +76,7 @@ func BenchmarkMerging(b *testing.B) {
 		})
 	}
 	producer := kafka.Dial(b, cluster.Addr())
-	paced(len(values), 500, func(i int) { producer.MustProduce(9, p, batchOf(values[i]).Encode()) })
+	paced(len(values), perSecond, func(i int) { producer.MustProduce(9, p, batchOf(values[i]).Encode()) })
 	consumers.Wait()
 
 	delays := make([]time.Duration, len(values))
