@@ -24,7 +24,7 @@ test:
 	@dir=$$(mktemp -d) || exit; trap 'rm -r "$$dir"' EXIT; \
 	{ $(MAKE) --no-print-directory unit e2e || touch "$$dir/failed"; } | tee "$$dir/log"; \
 	if skips=$$(grep -c '^SKIP ' "$$dir/log"); then \
-		grep -q '^SKIP .*micromamba' "$$dir/log" && also=', and Kubernetes needs micromamba on PATH' || also=; \
+		grep -q '^SKIP .*micromamba' "$$dir/log" && also=', but for micromamba, which must be on PATH' || also=; \
 		echo "$$skips skipped for want of a tool: on Debian 12, '.ci/run install' installs the rest$$also"; \
 	else echo '0 skipped for want of a tool'; fi; \
 	[ ! -e "$$dir/failed" ]

@@ -25,7 +25,7 @@ var downloading sync.Mutex
 // cached is cache for a test, which fill may end.
 func cached(t testing.TB, kind string, packages []string, fill func(dir string)) string {
 	t.Helper()
-	dir, err := cache(kind, packages, func(dir string) error {
+	dir, err := cache(kind, packages, func(dir, _ string) error {
 		fill(dir)
 		return nil
 	})
@@ -36,9 +36,9 @@ func cached(t testing.TB, kind string, packages []string, fill func(dir string))
 }
 
 // cache returns the folder for a list of packages, having fill make it the
-// first time. A folder gets its name only once it is complete, so an
+// first time. A folder gets its final name only once it is complete, so an
 // interrupted download is never taken for a finished one.
-func cache(kind string, packages []string, fill func(dir string) error) (string, error) {
+func cache(kind string, packages []string, fill func(dir, final string) error) (string, error) {
 	downloading.Lock()
 	defer downloading.Unlock()
 
@@ -56,7 +56,7 @@ func cache(kind string, packages []string, fill func(dir string) error) (string,
 		return "", err
 	}
 	defer os.RemoveAll(partial)
-	if err := fill(partial); err != nil {
+	if err := fill(partial, dir); err != nil {
 		return "", err
 	}
 	// Another test process may have finished first.

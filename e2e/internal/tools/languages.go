@@ -24,9 +24,8 @@ var jvmFlags = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-Use
 // "group:artifact:version", and their dependencies on its class path.
 func Java(t testing.TB, artifacts []string, args ...string) *exec.Cmd {
 	t.Helper()
-	Require(t, "java")
+	Require(t, "java", "mvn")
 	dir := cached(t, "maven", artifacts, func(dir string) {
-		Require(t, "mvn")
 		pomPath := filepath.Join(dir, "pom.xml")
 		if err := os.WriteFile(pomPath, []byte(pom(artifacts)), 0o600); err != nil {
 			t.Fatal(err)
@@ -70,21 +69,22 @@ func pom(artifacts []string) string {
 // Python returns a command that runs a script with pip requirements installed.
 func Python(t testing.TB, requirements []string, args ...string) *exec.Cmd {
 	t.Helper()
-	// Debian ships venv's pip apart, and a version manager's shim may lead nowhere.
-	if exec.Command(python, "-c", "import ensurepip").Run() != nil {
-		suite.Missing(t, python+" with venv")
-	}
 	interpreter, err := FetchPython(requirements)
-	if err != nil {
-		t.Fatal(err)
-	}
+	mustHave(t, python, err)
 	return exec.Command(interpreter, append([]string{"-B"}, args...)...)
 }
 
 // FetchPython returns the path of an interpreter that has pip requirements installed.
 func FetchPython(requirements []string) (string, error) {
-	dir, err := cache(python, requirements, func(dir string) error {
-		if err := execute(exec.Command(python, "-m", "venv", dir)); err != nil || len(requirements) == 0 {
+	base, err := python, error(nil)
+	// Debian ships venv's pip apart, and a version manager's shim may lead nowhere.
+	if exec.Command(base, "-c", "import ensurepip").Run() != nil {
+		if base, err = Fetch(python); err != nil {
+			return "", err
+		}
+	}
+	dir, err := cache(python, requirements, func(dir, _ string) error {
+		if err := execute(exec.Command(base, "-m", "venv", dir)); err != nil || len(requirements) == 0 {
 			return err
 		}
 		install := []string{"-m", "pip", "install", "--quiet", "--only-binary=:all:"}
@@ -116,9 +116,8 @@ func WheelLibrary(t testing.TB, requirement, pythonRelease, pattern string) stri
 // Node returns a command that runs a script with npm packages installed.
 func Node(t testing.TB, packages []string, script string) *exec.Cmd {
 	t.Helper()
-	Require(t, "node")
+	Require(t, "node", "npm")
 	dir := cached(t, "npm", packages, func(dir string) {
-		Require(t, "npm")
 		install := []string{"install", "--prefix", dir, "--ignore-scripts", "--no-audit", "--no-fund"}
 		run(t, exec.Command("npm", slices.Concat(install, packages)...))
 	})
