@@ -89,7 +89,7 @@ func decodeRule(report *report, n *yaml.Node) (_ proxy.Rule, zonesLine int) {
 	if d.given("rules[].fetch") {
 		decoded.Fetch = &proxy.FetchRule{Target: r.fetch.resolve(d, "rules[].fetch"), Accept: r.accept, MinBytes: r.minBytes, MaxWait: r.maxWait}
 		if t := decoded.Fetch; t.Recompress && t.Codec == codec.LZ4 && t.Format == rewrite.V0 {
-			d.warn("rules[].fetch.codec", "clients disagree on lz4 in format v0, so they will get the stand-in codec, gzip")
+			d.warn("rules[].fetch.codec", "clients disagree on lz4 in format v0, so they will get gzip instead")
 		}
 	}
 	for _, fault := range rules.Check(decoded) {
