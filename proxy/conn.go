@@ -72,7 +72,7 @@ func (c *conn) connect(targets targetsFunc) error {
 // refuse ends a connection that has not reached a broker.
 func (c *conn) refuse(err error) closeReason {
 	reason, level := classify(metrics.Client, err)
-	if reason == closedUnreachable || reason == closedNoRoute { // these pass
+	if reason == closedUnreachable || reason == closedNoRoute || reason == closedShutdown { // these pass
 		reset(c.tcp)
 	}
 	_ = c.tcp.Close()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -49,9 +50,42 @@ func TestShutdownDeliversWhatIsDueAndForwardsOnlyWhatCannotBeRepeated(t *testing
 	r.awaitClosed(2, "shutdown")
 }
 
+func TestShutdownServesANewConnectionsFirstRequests(t *testing.T) {
+	var r *rig
+	proxy.WithDrainTimes(time.Hour, time.Millisecond, func() { r = start(t, proxy.Options{}) })
+	c := r.dial()
+	c.Do(brokertest.Empty(kmsg.ApiVersions, 3))
+	done := r.shutDown(t.Context())
+	r.awaitRefusing()
+	for range 10 {
+		c.Do(brokertest.Produce(9, text(codec.None, 0, 1)))
+	}
+	c.Close()
+	equal(t, "Shutdown", <-done, nil)
+}
+
+func TestShutdownWaitsForAPausedBrokerOnlyWithAcks0(t *testing.T) {
+	broker := brokertest.Start(t, brokertest.Kafka4())
+	resume := broker.Pause()
+	var r *rig
+	proxy.WithDrainTimes(0, 100*time.Millisecond, func() { r = startPaced(t, rarely, proxy.Options{}, broker) })
+	r.writeAndLeave()
+	waiting := r.dial()
+	waiting.Send(ping())
+	r.await(2, "connections")
+	done := r.shutDown(t.Context())
+	if _, err := waiting.Next(); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("the waiting client got %v, want a reset", err)
+	}
+	r.awaitClosed(1, "shutdown")
+	resume()
+	r.awaitTranslatedWrites(1)
+	equal(t, "Shutdown", <-done, nil)
+}
+
 func TestShutdownWaitsOnlyForWritesAndForClientsThatUseAcks0(t *testing.T) {
 	var r *rig
-	proxy.WithDrainGrace(10*time.Millisecond, func() { r = start(t, proxy.Options{}) })
+	proxy.WithDrainTimes(0, 10*time.Millisecond, func() { r = start(t, proxy.Options{}) })
 	batch := text(codec.None, 0, 1)
 	idle, polling, oldPolling, oneWay, writing := r.dial(), r.dial(), r.dial(), r.dial(), r.dial()
 	idle.Do(ping())

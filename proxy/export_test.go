@@ -12,7 +12,7 @@ import (
 const WindowBytes, MaxAbandoned = sock.WindowBytes, 20
 
 func init() {
-	drainGrace = time.Hour // so that no test has to beat it
+	drainAge, drainGrace = 0, time.Hour // so that no test has to wait for the one, or beat the other
 	brokerPatience, slowReply, maxAbandoned = 2*time.Second, time.Minute, MaxAbandoned
 	mergeOverdue, mergeIdle = time.Minute, time.Minute
 }
@@ -45,9 +45,9 @@ func (p *Proxy) ServeWrapped(t *testing.T, broker string, wrap func(net.Listener
 	return l.Addr().String()
 }
 
-// WithDrainGrace runs start, whose proxy closes idle connections that soon. The test must not be parallel.
-func WithDrainGrace(d time.Duration, start func()) {
-	defer func(was time.Duration) { drainGrace = was }(drainGrace)
-	drainGrace = d
+// WithDrainTimes is like WithNetwork.
+func WithDrainTimes(age, grace time.Duration, start func()) {
+	defer func(age, grace time.Duration) { drainAge, drainGrace = age, grace }(drainAge, drainGrace)
+	drainAge, drainGrace = age, grace
 	start()
 }

@@ -44,7 +44,7 @@ var (
 	brokerPatience = 30 * time.Second
 	slowReply      = 100 * time.Millisecond
 	// See relay.Config.
-	drainGrace = 500 * time.Millisecond
+	drainAge, drainGrace = 500 * time.Millisecond, 500 * time.Millisecond
 	// See merge.Options.
 	mergeOverdue, mergeIdle = 250 * time.Millisecond, 10 * time.Second
 )
@@ -148,7 +148,8 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 	context.AfterFunc(p.cut, p.slots.cutAll)
 	p.relays = relay.Config{
 		Requests: budget.NewAccount(memory.Requests), Replies: budget.NewAccount(memory.Replies),
-		MaxFrameBytes: limits.MaxFrameBytes, StallTimeout: limits.StallTimeout, BrokerPatience: brokerPatience, Stopping: p.stopping, DrainGrace: drainGrace,
+		MaxFrameBytes: limits.MaxFrameBytes, StallTimeout: limits.StallTimeout, BrokerPatience: brokerPatience,
+		Stopping: p.stopping, DrainAge: drainAge, DrainGrace: drainGrace,
 		BrokerTime: func(key kmsg.Key) prometheus.Observer { return p.metrics.Upstream(exchange.APILabel(key)) },
 	}
 	p.credentials.Store(store)

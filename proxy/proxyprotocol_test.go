@@ -87,7 +87,7 @@ func TestAnUnfinishedProxyHeaderIsAStall(t *testing.T) {
 
 func TestASilentPeerDoesNotHoldUpShutdown(t *testing.T) {
 	var r *rig
-	proxy.WithDrainGrace(time.Millisecond, func() { r = start(t, behind("127.0.0.0/8")) })
+	proxy.WithDrainTimes(0, time.Millisecond, func() { r = start(t, behind("127.0.0.0/8")) })
 	r.dial()
 	r.await(1, "connections")
 	sooner, cancel := context.WithTimeout(t.Context(), 9*time.Second) // than the handshake's own timeout

@@ -33,6 +33,11 @@ func (c *Conn) Connect(dial func(context.Context) (*sock.Conn, error)) error {
 			}
 		}
 	})
+	defer context.AfterFunc(c.config.Stopping, func() { // as in step 4 of a drain
+		if c.Sleep(2*c.config.DrainGrace) == nil && !c.HasOneWay() && c.client.Unread() == 0 {
+			cancel(ErrDrained)
+		}
+	})()
 	broker, err := dial(ctx)
 	if err != nil && c.ctx.Err() != nil {
 		err = c.ending.Load().Err

@@ -3,9 +3,10 @@ package relay
 import (
 	"errors"
 	"sync/atomic"
+	"time"
 )
 
-// A drain tells a client to go elsewhere:
+// A drain tells a client to go elsewhere, once its connection is Config.DrainAge old:
 //
 //  1. Requests that had reached this host are handled as ever.
 //  2. Once their replies are delivered, the client gets a half-close.
@@ -55,12 +56,16 @@ func (d *due) end(queued Mark) {
 // read its last replies, which a write to a closed connection could cost it.
 func (c *Conn) beginDrain() {
 	const looks = 5
+	if c.Sleep(time.Until(c.drainFrom)) != nil {
+		return
+	}
 	c.client.Interrupt()
 	for quiet, latest := 0, c.due.latest.Load(); quiet < looks; {
 		if c.Sleep(c.config.DrainGrace/looks) != nil || c.HasOneWay() {
 			return
 		}
-		busy := c.due.taking.Load() || c.client.Unread() > 0 || c.client.Writing.Run() != 0 || !c.client.Flushed()
+		// The half-close counts as one byte, which a client whose host has gone never takes.
+		busy := c.due.taking.Load() || c.client.Unread() > 0 || c.client.Writing.Run() != 0 || c.client.Unsent() > 1
 		if quiet++; busy || c.due.latest.Load() != latest || c.due.answered.Load() < latest {
 			quiet, latest = 0, c.due.latest.Load()
 		}
@@ -77,7 +82,7 @@ type backlog struct {
 
 // checkDrain runs between requests, and ends step 1 when its time has come.
 func (c *Conn) checkDrain() error {
-	if c.config.Stopping.Err() == nil || c.draining.Load() {
+	if c.config.Stopping.Err() == nil || c.draining.Load() || time.Now().Before(c.drainFrom) {
 		return nil
 	}
 	if err := c.requests.flush(); err != nil {

@@ -48,7 +48,10 @@ type Config struct {
 	BrokerTime func(kmsg.Key) prometheus.Observer
 	// Stopping ends when connections are to drain.
 	Stopping context.Context
-	// DrainGrace is how long one must then have had nothing under way, before it is closed.
+	// DrainAge is how old one must be first. franz-go takes a close among its first
+	// requests for missing TLS or SASL, and fails the write instead of retrying.
+	DrainAge time.Duration
+	// DrainGrace is how long it must then have had nothing under way, before it is closed.
 	DrainGrace time.Duration
 }
 
@@ -80,9 +83,10 @@ type Conn struct {
 	// throttledUntil is when the client's next request may be read.
 	throttledUntil atomic.Pointer[time.Time]
 	// draining means that no request that needs a reply is taken any more.
-	draining atomic.Bool
-	watch    watch
-	due      due
+	draining  atomic.Bool
+	drainFrom time.Time
+	watch     watch
+	due       due
 
 	// owed counts the requests that the broker has yet to answer. It rises only under
 	// reopening, so that a hang-up is never passed over while one is under way.
@@ -142,6 +146,7 @@ type Ending struct {
 
 // Run gives each request to handle, until the connection ends.
 func (c *Conn) Run(handle Handler) Ending {
+	c.drainFrom = time.Now().Add(c.config.DrainAge)
 	defer context.AfterFunc(c.config.Stopping, c.beginDrain)()
 	go func() {
 		defer close(c.repliesEnded)
