@@ -246,7 +246,6 @@ func TestHelmNamesTheWrongKey(t *testing.T) {
 		{defaultValues, `resources: {limits: {memory: 512m}}`, "/resources/limits/memory"},
 		{loginValues, `config: {listen: {tls: {key_file: /etc/tls.key}}}`, "/config/listen/tls/key_file"},
 
-		{defaultValues, `config: {routing: {advertised_host: "${HOST}"}}`, "env: nothing sets ${HOST}"},
 		{defaultValues, `brokers: []`, "brokers:"},
 		{defaultValues, `brokers: [{id: 1, address: "a:1"}, {id: 1, address: "b:1"}]`, "brokers[1].id:"},
 		{defaultValues, `brokers: [{id: 1000000, address: "a:1"}]`, "brokers[0].id: would need port 1009193"},

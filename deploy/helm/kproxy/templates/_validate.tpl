@@ -3,7 +3,6 @@
 {{- include "kproxy.validateRouting" .Values -}}
 {{- include "kproxy.validateSecurity" .Values.config -}}
 {{- include "kproxy.validateMemory" .Values -}}
-{{- include "kproxy.validateVariables" .Values -}}
 {{- range $i, $rule := .Values.config.rules -}}
   {{- include "kproxy.validateRule" (list (printf "config.rules[%d]" $i) $rule) -}}
 {{- end -}}
@@ -99,19 +98,6 @@
   {{- fail "config.upstream.tls.identities: does not go with config.upstream.tls.cert_file or config.upstream.sasl" -}}
 {{- else if and $shared (not (dig "upstream" "shared_identity" false .)) -}}
   {{- fail "config.upstream.shared_identity: brokers would take every client for one principal; if you mean that, set this to true" -}}
-{{- end -}}
-{{- end -}}
-
-{{/* kproxy does not start with an unset variable. What envFrom sets cannot be known here. */}}
-{{- define "kproxy.validateVariables" -}}
-{{- $set := list -}}
-{{- range .env -}}
-  {{- $set = append $set (printf "${%s}" .name) -}}
-{{- end -}}
-{{- range regexFindAll `\$\{\w+\}` (list .brokers .config | toJson) -1 -}}
-  {{- if not (or $.envFrom (has . $set)) -}}
-    {{- fail (printf "env: nothing sets %s; list it here, or name its source in envFrom" .) -}}
-  {{- end -}}
 {{- end -}}
 {{- end -}}
 
