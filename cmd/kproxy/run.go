@@ -115,7 +115,7 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	opts := cfg.Proxy
-	opts.Logger, opts.Bind, opts.Brokers = logs.Limited(), self.Listen, self.Brokers(opts)
+	opts.Logger, opts.Bind, opts.Brokers = logs.Limited(), self.Listen, self.Brokers(opts, cfg.Ports())
 	tap := status.NewTap(registry)
 	opts.Metrics = metrics.New(tap, metrics.Options{MaxTopics: cfg.MaxTopics, MaxClients: cfg.MaxClients, Zones: cfg.Zones, Version: buildVersion()})
 	memlimit.Start(ctx, memlimit.Options{
@@ -166,7 +166,7 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	})
 
 	timing, signalled := cfg.Shutdown, false
-	if first := awaitEnd(signals, upgrades, log, func() error { return self.HandOver(opts.Bootstrap, p.Brokers()) }); first != nil {
+	if first := awaitEnd(signals, upgrades, log, func() error { return self.HandOver(cfg.Proxy, p.Brokers()) }); first != nil {
 		signalled = true
 		adminServer.SetReady(false)
 		log.Info("shutting down", "signal", first.String(), "delay", timing.Delay.String(), "drain", timing.Drain.String())

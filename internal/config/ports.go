@@ -18,7 +18,8 @@ func nodePortMap(dst *map[int32]int) field {
 	})
 }
 
-func (c *Config) ports() address.Ports {
+// Ports says which port is which broker's in mode ports.
+func (c *Config) Ports() address.Ports {
 	r := c.Proxy.Routing
 	_, listenPort := address.Split(c.Proxy.Listen)
 	return address.Ports{Listen: listenPort, First: r.FirstPort, FirstNode: r.FirstNodeID, Given: c.Proxy.NodePorts}
@@ -32,7 +33,7 @@ func (c *Config) onPort(port int) string {
 
 func (c *Config) checkNodePorts(d *decoder) {
 	for _, id := range slices.Sorted(maps.Keys(c.Proxy.NodePorts)) {
-		port, err := c.ports().Of(id)
+		port, err := c.Ports().Of(id)
 		own := c.onPort(port)
 		taken := slices.IndexFunc(c.Proxy.Bootstrap, func(broker string) bool { return address.Reaches(broker, own) })
 		switch path := nodeKey(nodePortsKey, id); {
@@ -50,7 +51,7 @@ func (c *Config) checkNodePorts(d *decoder) {
 func (c *Config) checkBrokerPorts(d *decoder) []string {
 	var listeners []string
 	for _, id := range c.nodeIDs() {
-		switch port, err := c.ports().Of(id); {
+		switch port, err := c.Ports().Of(id); {
 		case !d.sound(nodeKey(nodePortsKey, id)):
 		case err != nil:
 			d.fail(brokerKey(id), err.Error())
@@ -68,7 +69,7 @@ func (c *Config) checkBrokerPorts(d *decoder) []string {
 func (c *Config) describeNodePort(id int32) string {
 	port := c.Proxy.NodePorts[id]
 	text := fmt.Sprintf("%d for node %d", port, id)
-	if other, displaced := c.ports().Displaced(port); displaced {
+	if other, displaced := c.Ports().Displaced(port); displaced {
 		text += fmt.Sprintf(", which leaves none for a node %d", other)
 	}
 	return text
