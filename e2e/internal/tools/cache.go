@@ -4,6 +4,7 @@
 package tools
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -63,7 +64,7 @@ func cache(kind string, packages []string, fill func(dir, final string) error) (
 	if err := os.Rename(partial, dir); err != nil && !exists(dir) {
 		return "", err
 	}
-	fmt.Fprintf(os.Stderr, "fetched %s into %s\n", strings.Join(packages, " "), dir)
+	fmt.Fprintf(os.Stderr, "fetched %s into %s\n", cmp.Or(strings.Join(packages, " "), kind), dir)
 	return dir, nil
 }
 

@@ -28,7 +28,6 @@ var (
 	kubernetes = release{conda: "kubernetes-server", version: "1.34.3"}
 	jdk        = release{conda: "openjdk", version: "17", anyWillDo: true}
 	nodeJS     = release{conda: "nodejs", version: "20", anyWillDo: true}
-	prometheus = release{conda: "prometheus", version: "2.34", anyWillDo: true}
 )
 
 // releases is by program.
@@ -47,8 +46,7 @@ var releases = map[string]release{
 	"npm":            nodeJS,
 	python:           {conda: "python", version: "3.11"},
 	"kcat":           {conda: "kafkacat", version: "1.7.1", anyWillDo: true},
-	"prometheus":     prometheus,
-	"promtool":       prometheus,
+	"prometheus":     {conda: "prometheus", version: "2.34", anyWillDo: true}, // which has no promtool
 	"zsh":            {conda: "zsh", version: "5.9", anyWillDo: true},
 	"fish":           {conda: "fish", version: "4", anyWillDo: true},
 }
