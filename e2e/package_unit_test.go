@@ -6,9 +6,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
+	"kproxy/e2e/internal/kproxy"
 	"kproxy/e2e/internal/manifest"
 	"kproxy/e2e/internal/tools"
 )
@@ -45,6 +49,23 @@ func TestPackageUnitPassesSystemdAnalyze(t *testing.T) {
 			}
 		})
 	}
+}
+
+// After a handover, systemd kills whatever outlasts ExecStop.
+func TestPackageUnitStopsOnlyOnceKproxyHasDrained(t *testing.T) {
+	t.Parallel()
+	script := regexp.MustCompile(`(?m)^ExecStop=/bin/sh -c '(.*)'$`).FindStringSubmatch(textOf(t, "../deploy/systemd/kproxy.service"))
+	if script == nil {
+		t.Fatal("the unit has no ExecStop")
+	}
+	proxy := kproxy.Start(t, oneBroker(t).Addr(), "shutdown: {delay: 1s}")
+	for _, mainPID := range []string{strconv.Itoa(proxy.Pid()), ""} { // which is empty if kproxy has ended by itself
+		stop := exec.Command("/bin/sh", "-c", script[1])
+		stop.Env = append(os.Environ(), "MAINPID="+mainPID)
+		mustRun(t, stop)
+		wantEqual(t, "a signal afterwards", syscall.Kill(proxy.Pid(), 0), error(syscall.ESRCH))
+	}
+	wantEqual(t, "exit status", proxy.Stop(t, syscall.SIGKILL), 0)
 }
 
 // analyzeUnit returns complaints. They include warnings, which leave the exit status at 0.
