@@ -199,6 +199,7 @@ func TestHelmRestartsPodsOnlyForKeysThatNeedIt(t *testing.T) {
 		base, values string
 	}{
 		{reload, defaultValues, `config: {rules: [{produce: {codec: auto}}], rewrite: {enabled: false, translate: always}, log: {level: debug, format: text}}`},
+		{reload, defaultValues, `config: {metrics: {zones: {near: [10.0.0.0/8]}}, rules: [{zones: [near, (other)], produce: {codec: zstd}}]}`},
 		{reload, sniValues, `config: {listen: {tls: {cert_file: kproxy.tls/2.crt, key_file: kproxy.tls/2.key, client_ca_file: cluster-ca/2.crt}}}`},
 		{reload, sniValues, `config: {upstream: {shared_identity: true, tls: {ca_file: cluster-ca/2.crt, server_name: kafka}}}`},
 		{reload, sniValues, `config: {upstream: {tls: {identities: [{subject: CN=other, cert_file: billing/2.crt, key_file: billing/2.key}]}}}`},
@@ -246,6 +247,7 @@ func TestHelmNamesTheWrongKey(t *testing.T) {
 		{defaultValues, `resources: {limits: {memory: 512m}}`, "/resources/limits/memory"},
 		{loginValues, `config: {listen: {tls: {key_file: /etc/tls.key}}}`, "/config/listen/tls/key_file"},
 
+		{defaultValues, `config: {rules: [{zones: [near], produce: {codec: zstd}}]}`, "config.rules[0].zones:"},
 		{defaultValues, `brokers: []`, "brokers:"},
 		{defaultValues, `brokers: [{id: 1, address: "a:1"}, {id: 1, address: "b:1"}]`, "brokers[1].id:"},
 		{defaultValues, `brokers: [{id: 1000000, address: "a:1"}]`, "brokers[0].id: would need port 1009193"},

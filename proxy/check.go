@@ -126,7 +126,7 @@ func checkRules(list []Rule, m *metrics.Metrics) error {
 	for i, rule := range list {
 		faults := rules.Check(rule)
 		if err := rules.CheckZones(rule, metrics.ZoneNames(zones)); err != nil {
-			faults = append(faults, rules.Fault{Keys: []string{"zones"}, Message: err.Error() + ", and new ones need a restart"})
+			faults = append(faults, rules.Fault{Keys: []string{"zones"}, Message: err.Error()})
 		}
 		for _, fault := range faults {
 			place := fmt.Sprintf("Rules[%d]", i)

@@ -47,7 +47,7 @@ func (p *Proxy) applyRules(o Options) {
 	if o.RequiredOnly {
 		list = list.RequiredOnly()
 	}
-	settings := exchange.Settings{Rules: rules.NewTable(list), AlwaysTranslate: o.AlwaysTranslate, NoTranscode: o.NoTranscode}
+	settings := exchange.Settings{Rules: rules.NewTable(list), Zones: p.metrics.Zones(), AlwaysTranslate: o.AlwaysTranslate, NoTranscode: o.NoTranscode}
 	if list.UsesAuto() {
 		settings.Auto = p.auto
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -13,6 +14,10 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/codec"
+	"kproxy/internal/batchtest"
+	"kproxy/internal/brokertest"
 )
 
 const (
@@ -84,6 +89,22 @@ func TestReloadOnASignal(t *testing.T) {
 	p.reload(base + storeAs("lz4"))
 	p.awaitLog(reloaded)
 	p.expectStored("lz4")
+}
+
+func TestReloadOfZonesReachesOpenConnections(t *testing.T) {
+	t.Parallel()
+	broker := brokertest.Start(t, brokertest.Kafka4())
+	base := fmt.Sprintf("upstream: {bootstrap: %q}\nlisten: {address: 127.0.0.1:0}\nadmin: {address: 127.0.0.1:0}\nlog: {format: json}\n", broker.Addr())
+	p := start(t, command(t, base, "run", "--config", "k.yaml"))
+	client := brokertest.Dial(t, p.addresses.Listen)
+	write := brokertest.Produce(9, batchtest.V2(codec.None, batchtest.Text(0, 50)))
+	client.Do(write)
+
+	p.reload(base + "metrics: {zones: {near: 127.0.0.0/8}}\nrules: [{zones: near, produce: {codec: zstd}}]")
+	p.awaitLog(reloaded)
+	client.Do(write)
+	p.awaitMetric(`kproxy_batches_total{codec="zstd",direction="produce",format="v2",peer="broker"} 1`)
+	p.awaitMetric(`kproxy_zone_bytes_total{direction="produce",peer="client",zone="near"} 0`)
 }
 
 func TestReloadOfAChangedFile(t *testing.T) {

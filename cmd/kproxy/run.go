@@ -118,8 +118,9 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	opts.Logger, opts.Bind, opts.Brokers = logs.Limited(), self.Listen, self.Brokers(opts, cfg.Ports())
 	tap := status.NewTap(registry)
 	opts.Metrics = metrics.New(tap, metrics.Options{MaxTopics: cfg.MaxTopics, MaxClients: cfg.MaxClients, Zones: cfg.Zones, Version: buildVersion()})
+	counts := (*series.Metrics)(opts.Metrics)
 	memlimit.Start(ctx, memlimit.Options{
-		Budget: opts.Limits.Memory, MaxConnections: opts.Limits.MaxConnections, Connections: (*series.Metrics)(opts.Metrics).Connections, Log: log,
+		Budget: opts.Limits.Memory, MaxConnections: opts.Limits.MaxConnections, Connections: counts.Connections, Log: log,
 	})
 
 	adminListener, err := self.Listen(cfg.AdminAddress)
@@ -154,14 +155,17 @@ func serve(cfg *config.Config, logs *logging.Log) (err error) {
 	go reload.Run(ctx, hangUps, reload.Options{
 		Running: cfg,
 		Apply: func(next *config.Config) error {
+			zones := counts.Zones()
+			counts.SetZones(next.Zones) // first, since the rules may name new ones
 			if err := p.Reload(next.Proxy); err != nil {
+				counts.SetZones(zones)
 				return err
 			}
 			logs.Set(next.Log)
 			page.SetRules(next.DescribeRules())
 			return nil
 		},
-		Loaded: (*series.Metrics)(opts.Metrics).SetConfigLoaded,
+		Loaded: counts.SetConfigLoaded,
 		Log:    log,
 	})
 
@@ -203,7 +207,7 @@ func awaitEnd(signals, upgrades <-chan os.Signal, log *slog.Logger, handOver fun
 			if err == nil {
 				return nil
 			}
-			log.Error("the handover failed, and this process carries on; a new one that has exited gave its reason above", "error", err)
+			log.Error("the handover failed, and this process carries on; see also what the new one logged", "error", err)
 		}
 	}
 }

@@ -11,13 +11,13 @@ func TestAReloadAppliesOrNamesEveryKey(t *testing.T) {
 
 	want := mustParse(t, minimal)
 	want.Proxy.Rules, want.Proxy.RequiredOnly, want.Proxy.AlwaysTranslate = next.Proxy.Rules, true, true
-	want.Log, want.Warnings = next.Log, next.Warnings
+	want.Log, want.Warnings, want.Zones = next.Log, next.Warnings, next.Zones
 	expectEqual(t, inForce, want)
 	expectEqual(t, running, mustParse(t, minimal))
 	expectEqual(t, needRestart, strings.Fields(`upstream.bootstrap upstream.cluster_id listen.address
 		routing.advertised_host routing.advertised_port routing.first_port routing.first_node_id routing.node_ports admin.address admin.pprof
 		limits.memory limits.max_frame_bytes limits.max_batch_bytes limits.max_decompressed_bytes limits.max_connections
-		limits.stall_timeout limits.codec_cores metrics.max_topics metrics.max_clients metrics.zones metrics.estimate shutdown.delay shutdown.drain`))
+		limits.stall_timeout limits.codec_cores metrics.max_topics metrics.max_clients metrics.estimate shutdown.delay shutdown.drain`))
 }
 
 func TestSecurityReloadsWholeOrNotAtAll(t *testing.T) {

@@ -78,7 +78,7 @@ func (c *Config) keys() []key {
 		{"limits.codec_cores", atStart, scalar(&limits.CodecCores, parseCores)},
 		{"metrics.max_topics", atStart, scalar(&c.MaxTopics, integer(0, math.MaxInt32))},
 		{"metrics.max_clients", atStart, scalar(&c.MaxClients, integer(0, math.MaxInt32))},
-		{"metrics.zones", atStart, zoneMap(&c.Zones)},
+		{"metrics.zones", onReload, zoneMap(&c.Zones)},
 		{"metrics.estimate", atStart, scalar(&c.Proxy.Estimate, booleans.parse)},
 		{"shutdown.delay", atStart, scalar(&c.Shutdown.Delay, parseDuration)},
 		{"shutdown.drain", atStart, scalar(&c.Shutdown.Drain, parseDuration)},

@@ -85,6 +85,8 @@ type Shared struct {
 // Settings are what may change while clients are connected.
 type Settings struct {
 	Rules *rules.Table
+	// Zones are those that the rules name.
+	Zones map[string][]netip.Prefix
 	// Auto must be set if the rules use codec auto.
 	Auto *auto.Controller
 	// AlwaysTranslate treats every broker as Kafka 4.
@@ -208,7 +210,7 @@ func (c *Client) Handle(f *relay.Frame) (err error) {
 	c.latest = h
 	if settings := c.shared.settings.Load(); h.ClientID != c.who.ClientID || settings != c.settings {
 		c.who.ClientID, c.name, c.settings = h.ClientID, "", settings
-		c.rules = settings.Rules.ForClient(rules.Client{ID: h.ClientID, Host: c.host, Zone: c.zone})
+		c.rules = settings.Rules.ForClient(rules.Client{ID: h.ClientID, Host: c.host, Zone: metrics.ZoneOf(settings.Zones, c.host)})
 	}
 	if c.name == "" && (h.Key == kmsg.Produce || h.Key == kmsg.Fetch || h.Key == kmsg.ShareFetch) {
 		c.name = usage.Name(h.ClientID)

@@ -5,7 +5,6 @@ package metrics
 import (
 	"net/netip"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -58,7 +57,7 @@ type Metrics struct {
 	memory                              atomic.Pointer[func() Memory]
 	droppedLines                        atomic.Pointer[func() uint64]
 
-	zones     map[string][]netip.Prefix
+	zones     atomic.Pointer[map[string][]netip.Prefix]
 	maxTopics int
 	mu        sync.RWMutex
 	topics    map[string]bool
@@ -128,18 +127,13 @@ func New(reg prometheus.Registerer, o Options) *Metrics {
 		clientWriteWait: f.NewCounter(prometheus.CounterOpts{
 			Name: "client_write_wait_seconds_total", Help: "Time spent writing to clients, which grows when they read slowly.",
 		}),
-		zones:     map[string][]netip.Prefix{},
 		maxTopics: o.MaxTopics,
 		topics:    map[string]bool{},
 	}
 
 	f.NewGaugeFunc(prometheus.GaugeOpts{Name: "config_reload_success", Help: "0 while the configuration, or a certificate or password file, cannot be loaded."},
 		func() float64 { return flag(!m.badConfig.Load() && !m.badCredentials.Load()) })
-	m.startZone(other)
-	for name, networks := range o.Zones {
-		m.zones[name] = slices.Clone(networks)
-		m.startZone(name)
-	}
+	m.SetZones(o.Zones)
 	if reg != nil {
 		reg.MustRegister(m.certificates, m.routes, m.topicCodecs, usageCollector{m.usage})
 	}

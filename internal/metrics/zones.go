@@ -25,11 +25,18 @@ func ZoneNames(zones map[string][]netip.Prefix) []string {
 	return append(slices.Sorted(maps.Keys(zones)), other)
 }
 
-// Zones returns those of the Options, for reading only.
-func (m *Metrics) Zones() map[string][]netip.Prefix { return m.zones }
+// Zones returns those that were set last, for reading only.
+func (m *Metrics) Zones() map[string][]netip.Prefix { return *m.zones.Load() }
 
-// startZone is there because a rate needs a series from before its first bytes.
-func (m *Metrics) startZone(name string) {
-	m.Flow(Produce, name)
-	m.Flow(Fetch, name)
+// SetZones applies to the series of new connections, and to rules from their next reload.
+func (m *Metrics) SetZones(zones map[string][]netip.Prefix) {
+	own := map[string][]netip.Prefix{}
+	for name, networks := range zones {
+		own[name] = slices.Clone(networks)
+	}
+	for _, name := range ZoneNames(own) { // A rate needs a series from before its first bytes.
+		m.Flow(Produce, name)
+		m.Flow(Fetch, name)
+	}
+	m.zones.Store(&own)
 }

@@ -48,10 +48,11 @@ Takes the resolved configuration, and sums what kproxy takes up only at start.
 Of the TLS files, that is whether clients are verified and whom brokers see.
 */}}
 {{- define "kproxy.restartChecksum" -}}
-{{- $rest := omit . "rules" "rewrite" "log" "listen" "upstream" -}}
+{{- $rest := omit . "rules" "rewrite" "log" "listen" "upstream" "metrics" -}}
+{{- $metrics := omit (.metrics | default dict) "zones" -}}
 {{- $listen := .listen.tls | default dict -}}
 {{- $tls := .upstream.tls | default dict -}}
 {{- $sasl := .upstream.sasl | default dict -}}
 {{- $access := list (empty $listen.enabled) (empty $listen.client_ca_file) (empty $tls.enabled) (empty $tls.cert_file) (empty $tls.identities) -}}
-{{- list $rest .upstream.bootstrap .upstream.cluster_id .upstream.brokers $sasl.mechanism $sasl.username $access | toJson | sha256sum -}}
+{{- list $rest $metrics .upstream.bootstrap .upstream.cluster_id .upstream.brokers $sasl.mechanism $sasl.username $access | toJson | sha256sum -}}
 {{- end -}}

@@ -5,6 +5,11 @@
 {{- include "kproxy.validateMemory" .Values -}}
 {{- range $i, $rule := .Values.config.rules -}}
   {{- include "kproxy.validateRule" (list (printf "config.rules[%d]" $i) $rule) -}}
+  {{- range $rule.zones -}}
+    {{- if not (or (eq . "(other)") (contains "${" .) (hasKey (dig "metrics" "zones" dict $.Values.config) .)) -}}
+      {{- fail (printf "config.rules[%d].zones: %q is not in config.metrics.zones" $i .) -}}
+    {{- end -}}
+  {{- end -}}
 {{- end -}}
 {{- range $key, $_ := include "kproxy.selector" . | fromYaml -}}
   {{- if hasKey ($.Values.podLabels | default dict) $key -}}
