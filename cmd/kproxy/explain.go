@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"net/netip"
@@ -23,9 +24,14 @@ func explainCommand() subcommand {
 			file := set.String("config", "", "the YAML `FILE` with the rules")
 			topic := set.String("topic", "", "the topic's name, `T`")
 			var id *string // which may be empty
-			set.Func("client-id", "the client's client.id, `C`", func(text string) error { id = &text; return nil })
+			set.Func("client-id", "the client's exact client.id, `C`", func(text string) error { id = &text; return nil })
 			var host netip.Addr
-			set.Func("address", "the client's `IP` address; needed for rules with zones or percent", func(text string) error { return host.UnmarshalText([]byte(text)) })
+			set.Func("address", "the client's `IP` address; needed for rules with zones or percent", func(text string) error {
+				if host.UnmarshalText([]byte(text)) != nil {
+					return errors.New("expected an IP address, such as 10.0.1.7")
+				}
+				return nil
+			})
 			return func([]string) (action, error) {
 				if *file == "" || *topic == "" || id == nil {
 					return nil, misuse(set, "give --config, --topic and --client-id")

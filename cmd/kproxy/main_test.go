@@ -94,6 +94,7 @@ func TestCommands(t *testing.T) {
 		{args: "check --config k.yaml", config: valid + "rules:\n- fetch:\n- fetch:", stdout: "k.yaml: ok", stderr: "warning: k.yaml:4: "},
 		{args: "check --config k.yaml", config: noCertificate, stdout: "k.yaml: ok", stderr: "warning: k.yaml: kproxy would not start here: open absent.pem"},
 		{args: "run --config k.yaml", config: noCertificate, status: 1, stderr: "open absent.pem: no such file"},
+		{args: "explain --address localhost", status: 2, stderr: "expected an IP address"},
 		{args: "explain --config k.yaml --topic a", status: 2, stderr: "give --config, --topic and --client-id"},
 		{args: "explain --config k.yaml --topic a --client-id=", config: valid + "rules: [{fetch: {codec: lz4}}]", stdout: "fetch: rule 1 applies: fetch as lz4"},
 		{args: "explain --config k.yaml --topic a --client-id b", config: valid + "rules: [{percent: 5, fetch: {codec: lz4}}]", status: 2, stderr: "give --address IP"},

@@ -22,6 +22,9 @@ var sections = []struct {
 // Explain says which rule applies in each direction, and why the earlier ones do not.
 func (c *Config) Explain(topic, clientID string, host netip.Addr) string {
 	var b strings.Builder
+	if c.Proxy.RequiredOnly {
+		b.WriteString("rewrite.enabled is false, so of these rules only an accept list has any effect.\n")
+	}
 	client := rules.Client{ID: clientID, Host: host, Zone: metrics.ZoneOf(c.Zones, host)}
 	for _, section := range sections {
 		verdict, passed := "no rule applies", ""
@@ -38,9 +41,6 @@ func (c *Config) Explain(topic, clientID string, host netip.Addr) string {
 			passed += fmt.Sprintf("  not rule %d: %s\n", i+1, why)
 		}
 		fmt.Fprintf(&b, "%s: %s\n%s", section.name, verdict, passed)
-	}
-	if c.Proxy.RequiredOnly {
-		b.WriteString("But rewrite.enabled is false, so only an accept list has any effect.\n")
 	}
 	return b.String()
 }

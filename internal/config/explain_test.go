@@ -22,7 +22,8 @@ rules:
 metrics: {zones: {far: 192.0.2.0/24}}
 `)
 	expectEqual(t, c.Warnings, nil)
-	expectEqual(t, c.Explain("clicks", "web", netip.MustParseAddr("10.0.16.7")), `produce: rule 4 applies: zones ["(other)"], 50% of clients, produce as zstd
+	expectEqual(t, c.Explain("clicks", "web", netip.MustParseAddr("10.0.16.7")), `rewrite.enabled is false, so of these rules only an accept list has any effect.
+produce: rule 4 applies: zones ["(other)"], 50% of clients, produce as zstd
   not rule 1: the topic is not in ["logs"]
   not rule 2: the client id is not in ["old-*"]
   not rule 3: the client's zone, (other), is not in ["far"]
@@ -31,7 +32,6 @@ fetch: no rule applies
   not rule 2: the client id is not in ["old-*"]
   not rule 3: it has no fetch section
   not rule 4: it has no fetch section
-But rewrite.enabled is false, so only an accept list has any effect.
 `)
 }
 

@@ -41,7 +41,7 @@ func explainUnknownKey(section, name string) (meant, message string) {
 		}
 		homes = pathsNamed(nearest(name, allNames()))
 	}
-	if len(homes) == 0 {
+	if len(homes) == 0 || len(siblings) == 1 {
 		return "", message + "the keys there are " + strings.Join(siblings, ", ")
 	}
 	// A key that lost its indentation belongs further in.

@@ -4,11 +4,15 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"unicode/utf8"
 
 	"gopkg.in/yaml.v3"
 )
 
-var zoneName = regexp.MustCompile(`^[\pL\pN][\pL\pN _.:/-]{0,62}$`)
+// The length is apart, since counting in the pattern would cost every process 2 MB.
+var zoneName = regexp.MustCompile(`^[\pL\pN][\pL\pN _.:/-]*$`)
+
+const longestZoneName = 63
 
 func zoneMap(dst *map[string][]netip.Prefix) field {
 	return bind(dst, func(d *decoder, path string, n *yaml.Node) {
@@ -24,7 +28,7 @@ func zoneMap(dst *map[string][]netip.Prefix) field {
 		owners := map[netip.Prefix]string{}
 		for _, e := range d.entries(n) {
 			name, zonePath := e.name.Value, join(path, e.name.Value)
-			if _, err := parseNetwork(name); err == nil || !zoneName.MatchString(name) {
+			if _, err := parseNetwork(name); err == nil || !zoneName.MatchString(name) || utf8.RuneCountInString(name) > longestZoneName {
 				d.failAt(e.name.Line, path, fmt.Sprintf("%.80q is not a zone's name; write it as {eu-west-1a: [10.0.0.0/20]}", name))
 				continue
 			}

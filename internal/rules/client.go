@@ -56,7 +56,7 @@ func WhyNot(r Rule, c Client, topic string) string {
 	case otherZone:
 		return fmt.Sprintf("the client's zone, %s, is not in %q", c.Zone, r.Zones)
 	case outsideShare:
-		return fmt.Sprintf("percent is %v, and this client is chosen above %.2f", *r.Percent, c.rank())
+		return fmt.Sprintf("percent is %v, and this client needs over %.2f", *r.Percent, c.rank())
 	default:
 		return ""
 	}
