@@ -76,12 +76,14 @@ func Python(t testing.TB, requirements []string, args ...string) *exec.Cmd {
 
 // FetchPython returns the path of an interpreter that has pip requirements installed.
 func FetchPython(requirements []string) (string, error) {
-	base, err := python, error(nil)
+	base := python
 	// Debian ships venv's pip apart, and a version manager's shim may lead nowhere.
 	if exec.Command(base, "-c", "import ensurepip").Run() != nil {
-		if base, err = Fetch(python); err != nil {
+		fetched, err := Fetch(python)
+		if err != nil {
 			return "", err
 		}
+		base = fetched
 	}
 	dir, err := cache(python, requirements, func(dir, _ string) error {
 		if err := execute(exec.Command(base, "-m", "venv", dir)); err != nil || len(requirements) == 0 {
