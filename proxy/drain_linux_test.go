@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sys/unix"
 
 	"kproxy/proxy"
@@ -16,7 +17,10 @@ func TestShutdownDoesNotWaitForAnIdleClientWhoseHostHasGone(t *testing.T) {
 	client, err := net.Dial("tcp", r.proxy.Addr().String())
 	equal(t, "Dial", err, nil)
 	defer client.Close()
-	r.await(1, "connections")
+	_, err = client.Write(new(kmsg.RequestFormatter).AppendRequest(nil, kmsg.NewPtrApiVersionsRequest(), 1))
+	equal(t, "Write", err, nil)
+	_, err = client.Read(make([]byte, 1)) // so it has reached its broker
+	equal(t, "Read", err, nil)
 
 	raw, err := client.(*net.TCPConn).SyscallConn()
 	equal(t, "SyscallConn", err, nil)

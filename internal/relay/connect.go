@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"kproxy/internal/sock"
@@ -23,9 +24,11 @@ func (c *Conn) Connect(dial func(context.Context) (*sock.Conn, error)) error {
 	defer c.watch.awaitingBroker.Stop()
 	ctx, cancel := context.WithCancelCause(c.ctx)
 	done := make(chan struct{})
+	var mayHaveOneWay atomic.Bool // it has one, or more input than could be read ahead
 	reader := time.AfterFunc(readAheadAfter, func() {
 		defer close(done)
-		if err := c.readAhead(); err != nil {
+		err := c.readAhead()
+		if mayHaveOneWay.Store(err == nil); err != nil {
 			select { // After a half-close, the client may still be there for its replies.
 			case <-time.After(c.config.StallTimeout):
 				cancel(fmt.Errorf("it left while the broker was silent: %w", err))
@@ -34,8 +37,12 @@ func (c *Conn) Connect(dial func(context.Context) (*sock.Conn, error)) error {
 		}
 	})
 	defer context.AfterFunc(c.config.Stopping, func() { // as in step 4 of a drain
-		if c.Sleep(2*c.config.DrainGrace) == nil && !c.HasOneWay() && c.client.Unread() == 0 {
-			cancel(ErrDrained)
+		for quiet := 0; c.Sleep(c.config.DrainGrace) == nil && ctx.Err() == nil && !mayHaveOneWay.Load(); {
+			if quiet++; c.client.Unread() > 0 {
+				quiet = 0
+			} else if quiet == 2 { // so that what was last read has been looked at
+				cancel(ErrDrained)
+			}
 		}
 	})()
 	broker, err := dial(ctx)
