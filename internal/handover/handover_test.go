@@ -39,7 +39,7 @@ func TestAWorkingDirectoryThatHasGoneCostsOnlyTheHandover(t *testing.T) {
 	folder := t.TempDir()
 	t.Chdir(folder)
 	if err := os.Remove(folder); err != nil {
-		t.Skip("this system keeps a working directory:", err)
+		t.Fatal(err)
 	}
 	p, err := New()
 	if err != nil {
