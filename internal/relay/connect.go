@@ -36,15 +36,7 @@ func (c *Conn) Connect(dial func(context.Context) (*sock.Conn, error)) error {
 			}
 		}
 	})
-	defer context.AfterFunc(c.config.Stopping, func() { // as in step 4 of a drain
-		for quiet := 0; c.Sleep(c.config.DrainGrace) == nil && ctx.Err() == nil && !mayHaveOneWay.Load(); {
-			if quiet++; c.client.Unread() > 0 {
-				quiet = 0
-			} else if quiet == 2 { // so that what was last read has been looked at
-				cancel(ErrDrained)
-			}
-		}
-	})()
+	defer context.AfterFunc(c.config.Stopping, func() { c.drainDial(ctx, cancel, &mayHaveOneWay) })()
 	broker, err := dial(ctx)
 	if err != nil && c.ctx.Err() != nil {
 		err = c.ending.Load().Err

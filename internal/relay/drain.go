@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -71,6 +72,20 @@ func (c *Conn) beginDrain() {
 		}
 	}
 	c.Abort(ErrDrained)
+}
+
+// drainDial is step 4 for a client whose broker has yet to answer the dial.
+func (c *Conn) drainDial(dial context.Context, cancel context.CancelCauseFunc, mayHaveOneWay *atomic.Bool) {
+	const looks = 2 // so that what was last read has been looked at
+	for quiet := 0; quiet < looks; {
+		if c.Sleep(c.config.DrainGrace) != nil || dial.Err() != nil || mayHaveOneWay.Load() {
+			return
+		}
+		if quiet++; c.client.Unread() > 0 {
+			quiet = 0
+		}
+	}
+	cancel(ErrDrained)
 }
 
 // backlog is the input that a drain still has to handle.
