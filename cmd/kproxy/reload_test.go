@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/binary"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -93,8 +92,7 @@ func TestReloadOnASignal(t *testing.T) {
 
 func TestReloadOfZonesReachesOpenConnections(t *testing.T) {
 	t.Parallel()
-	broker := brokertest.Start(t, brokertest.Kafka4())
-	base := fmt.Sprintf("upstream: {bootstrap: %q}\nlisten: {address: 127.0.0.1:0}\nadmin: {address: 127.0.0.1:0}\nlog: {format: json}\n", broker.Addr())
+	base := configFor(brokertest.Start(t, brokertest.Kafka4()).Addr())
 	p := start(t, command(t, base, "run", "--config", "k.yaml"))
 	client := brokertest.Dial(t, p.addresses.Listen)
 	write := brokertest.Produce(9, batchtest.V2(codec.None, batchtest.Text(0, 50)))

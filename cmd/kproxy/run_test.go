@@ -42,12 +42,14 @@ type logLine struct {
 	Pid                             int
 }
 
-func baseConfig(cluster *kfake.Cluster) string {
+func baseConfig(cluster *kfake.Cluster) string { return configFor(cluster.ListenAddrs()[0]) }
+
+func configFor(broker string) string {
 	return fmt.Sprintf(`upstream: {bootstrap: %q}
 listen: {address: "127.0.0.1:0"}
 admin: {address: "127.0.0.1:0"}
 log: {format: json}
-`, cluster.ListenAddrs()[0])
+`, broker)
 }
 
 func startRun(t *testing.T, cluster *kfake.Cluster, moreConfig string) *process {
