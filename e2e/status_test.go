@@ -82,13 +82,14 @@ func TestStatusPageFollowsKproxyInABrowser(t *testing.T) {
 		fmt.Sprintf("%v from clients, %v to brokers", in, out), "1 The producer is idempotent.", "linger.ms")
 
 	t.Log("more clients than have a label")
+	alike := batch.New(batch.V2, batch.None, batch.Sample(3)).Encode() // so they rank by name
 	for i := range 120 {
 		conn := kafka.Dial(t, proxy.Addr)
 		conn.ClientID = new(fmt.Sprintf("team-%c%c-producer-%d", 'a'+i/26, 'a'+i%26, i))
-		conn.MustProduce(9, old, batch.New(batch.V2, batch.None, batch.Sample(1+i%5)).Encode())
+		conn.MustProduce(9, old, alike)
 		conn.Close()
 	}
-	awaitText(t, tab, "#busiest", "(other) produce", "team-ae-producer-* produce", "A rule with produce.merge", "more in /clients", "</bdi><img id=injected")
+	awaitText(t, tab, "#busiest", "(other) produce", "team-aa-producer-* produce", "A rule with produce.merge", "more in /clients", "</bdi><img id=injected")
 
 	t.Log("a narrow window, and the dark")
 	tab.Resize(360, 700)
