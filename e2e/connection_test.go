@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"math"
 	"testing"
 	"time"
 
@@ -50,30 +49,15 @@ func TestUnacknowledgedProducesAreStoredAndLeaveNothingBehind(t *testing.T) {
 		wantEqual(t, "offset of the acknowledged record", answer.BaseOffset, int64(len(sent)-1))
 		wantEqual(t, "topic in Metadata", kafka.Receive[*kmsg.MetadataResponse](conn).Topics[0].TopicID, p.TopicID)
 		if round == warmUpRounds {
-			warm = liveHeap(t, proxy)
+			warm = proxy.LiveHeap(t)
 		}
 	}
 
 	wantRecords(t, "stored", batch.Records(p.Stored(t)), batch.At(0, sent))
 	proxy.AwaitMetric(t, "kproxy_memory_used_bytes", 0)
-	if growth := liveHeap(t, proxy) - warm; growth > allowedGrowth {
+	if growth := proxy.LiveHeap(t) - warm; growth > allowedGrowth {
 		t.Errorf("the heap grew by %.0f bytes", growth)
 	}
-}
-
-// liveHeap has kproxy collect until its pools are empty.
-func liveHeap(t *testing.T, proxy *kproxy.Proxy) float64 {
-	t.Helper()
-	least := math.Inf(1)
-	for range 3 {
-		for range 3 {
-			if _, err := proxy.Get("/debug/pprof/heap?gc=1"); err != nil {
-				t.Fatal(err)
-			}
-		}
-		least = min(least, proxy.Metric(t, "go_memstats_heap_alloc_bytes"))
-	}
-	return least
 }
 
 func TestPipelinedRequestsAreAnsweredInOrderAfterAHalfClose(t *testing.T) {

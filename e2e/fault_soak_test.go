@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -63,31 +62,17 @@ var holdings = map[string]float64{
 	"process_open_fds":         0,
 	"kproxy_memory_used_bytes": 0,
 	// Series and clients that have been seen are kept.
-	heapAlloc: megabyte,
+	liveHeap: megabyte,
 }
 
-// heapAlloc is read from the heap profile, which notes it just after a collection.
-// The gauge also counts the garbage of the scrape that reads it, which outweighs the slack.
-const heapAlloc = "HeapAlloc"
+const liveHeap = "the live heap"
 
 func (r *faultRig) holding(name string) float64 {
 	r.t.Helper()
-	if name != heapAlloc {
-		return r.proxy.Metric(r.t, name)
+	if name == liveHeap {
+		return r.proxy.LiveHeap(r.t)
 	}
-	var profile string
-	var err error
-	for range 2 { // It takes two collections to empty a pool.
-		if profile, err = r.proxy.Get("/debug/pprof/heap?gc=1&debug=1"); err != nil {
-			r.t.Fatal(err)
-		}
-	}
-	var bytes float64
-	_, rest, _ := strings.Cut(profile, "# "+heapAlloc+" = ")
-	if _, err := fmt.Sscan(rest, &bytes); err != nil {
-		r.t.Fatalf("%s in the heap profile: %v", heapAlloc, err)
-	}
-	return bytes
+	return r.proxy.Metric(r.t, name)
 }
 
 // idleHoldings takes the least of many readings, to leave out the look-up of brokers at the start.

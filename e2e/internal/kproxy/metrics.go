@@ -2,6 +2,7 @@ package kproxy
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -63,4 +64,24 @@ func (p *Proxy) awaitMetric(t testing.TB, selector, want string, ok func(float64
 		}
 		return nil
 	})
+}
+
+// LiveHeap returns the bytes that survive a collection, and needs admin.pprof. It reads the heap
+// profile, which notes them just after one: the gauge also counts a megabyte of the reader's garbage.
+func (p *Proxy) LiveHeap(t testing.TB) float64 {
+	t.Helper()
+	least := math.Inf(1)
+	for range 5 { // It takes two collections to empty a pool, and a timer's work may come between.
+		profile, err := p.Get("/debug/pprof/heap?gc=1&debug=1")
+		if err != nil {
+			t.Fatal(err)
+		}
+		var bytes float64
+		_, rest, _ := strings.Cut(profile, "# HeapAlloc = ")
+		if _, err := fmt.Sscan(rest, &bytes); err != nil {
+			t.Fatalf("HeapAlloc in the heap profile: %v", err)
+		}
+		least = min(least, bytes)
+	}
+	return least
 }
