@@ -128,7 +128,7 @@ func (p *Process) HandOver(o proxy.Options, brokers []proxy.Broker) error {
 	case p.upgrader == nil:
 		return errNoFolder
 	}
-	moment, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond)
+	moment, cancel := context.WithTimeout(context.Background(), time.Second) // to notice one that has just ended
 	defer cancel()
 	if p.upgrader.WaitForParent(moment) != nil {
 		return errDraining
