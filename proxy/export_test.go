@@ -14,13 +14,20 @@ const WindowBytes, MaxAbandoned = sock.WindowBytes, 20
 func init() {
 	drainAge, drainGrace = 0, time.Hour // so that no test has to wait for the one, or beat the other
 	brokerPatience, slowReply, maxAbandoned = 2*time.Second, time.Minute, MaxAbandoned
-	mergeOverdue, mergeIdle = time.Minute, time.Minute
+	mergeConnectWait, mergeOverdue, mergeIdle = time.Minute, time.Minute, time.Minute
 }
 
 // WithMergeTimes is like WithNetwork.
 func WithMergeTimes(overdue, idle time.Duration, start func()) {
 	defer func(overdue, idle time.Duration) { mergeOverdue, mergeIdle = overdue, idle }(mergeOverdue, mergeIdle)
 	mergeOverdue, mergeIdle = overdue, idle
+	start()
+}
+
+// WithMergeConnectWait is like WithNetwork.
+func WithMergeConnectWait(wait time.Duration, start func()) {
+	defer func(was time.Duration) { mergeConnectWait = was }(mergeConnectWait)
+	mergeConnectWait = wait
 	start()
 }
 

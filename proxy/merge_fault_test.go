@@ -292,7 +292,8 @@ func TestMemoryAndGroupsAreBoundedAndNobodyWaitsForThem(t *testing.T) {
 }
 
 func TestWritesGoOnWhereTheBrokerTakesNoMoreConnections(t *testing.T) {
-	r := startMerging(t, merging(rewrite.Target{}, 0))
+	var r *mergeRig
+	proxy.WithMergeConnectWait(100*time.Millisecond, func() { r = startMerging(t, merging(rewrite.Target{}, 0)) })
 	c := r.dial()
 	c.Do(ping())
 	r.broker.Refuse(func(int, int) bool { return true })

@@ -270,8 +270,10 @@ func TestAWaitGathersWrites(t *testing.T) {
 	brokertest.Eventually(t, "a burst is one batch", func() bool {
 		c, before := r.dial(), len(r.sent(0))
 		c.ID = new(fmt.Sprint(before))
-		for i := range 10 {
-			r.queue(c, write(0, fmt.Sprint(i)))
+		r.queue(c, write(0, "first"))
+		for range 9 {
+			time.Sleep(2 * time.Millisecond) // with no wait, each would go by itself
+			c.Send(write(0, "next"))
 		}
 		for range 10 {
 			c.Receive()

@@ -46,7 +46,7 @@ var (
 	// See relay.Config.
 	drainAge, drainGrace = 500 * time.Millisecond, 500 * time.Millisecond
 	// See merge.Options.
-	mergeOverdue, mergeIdle = 250 * time.Millisecond, 10 * time.Second
+	mergeConnectWait, mergeOverdue, mergeIdle = 250 * time.Millisecond, 250 * time.Millisecond, 10 * time.Second
 )
 
 // Proxy is a running proxy.
@@ -165,7 +165,7 @@ func newProxy(o Options, store *credentials.Store) *Proxy {
 		Dialer: p.dialer,
 		Merger: merge.NewPool(p.cut, merge.Options{
 			Account: p.relays.Requests, MemoryBytes: memory.Merging, MaxBatchBytes: limits.MaxBatchBytes, Metrics: p.metrics,
-			Overdue: mergeOverdue, Idle: mergeIdle, Patience: max(limits.StallTimeout, brokerPatience),
+			ConnectWait: mergeConnectWait, Overdue: mergeOverdue, Idle: mergeIdle, Patience: max(limits.StallTimeout, brokerPatience),
 		}),
 		Metrics:           p.metrics,
 		TopicCodecs:       topiccodec.New(p.dialer, p.metrics, p.log),

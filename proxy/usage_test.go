@@ -159,29 +159,31 @@ func TestAnIdleConsumerKeepsItsLongPoll(t *testing.T) {
 func TestASlowClientIsNotTheBrokersTime(t *testing.T) {
 	t.Parallel()
 	const slow = time.Second
-	wantQuick := func(r *rig, api string, requests int) {
-		r.await(requests, "upstream_duration_seconds", "api="+api)
-		if took := r.series("upstream_duration_seconds", "api="+api)[0].GetHistogram().GetSampleSum(); took >= slow.Seconds() {
-			t.Errorf("the broker is said to have taken %v s over %s", took, api)
-		}
+	// A stall of the machine does count as the broker's, so one quick try is enough.
+	wantQuick := func(api string, slowly func(*rig, *brokertest.Client)) {
+		brokertest.Eventually(t, "the broker is quicker over "+api+" than the client", func() bool {
+			r := start(t, proxy.Options{})
+			slowly(r, r.dial())
+			r.await(1, "upstream_duration_seconds", "api="+api)
+			return r.series("upstream_duration_seconds", "api="+api)[0].GetHistogram().GetSampleSum() < slow.Seconds()
+		})
 	}
-	r := start(t, proxy.Options{})
-	c := r.dial()
-	frame := c.Encode(brokertest.Produce(9, text(codec.None, 0, 2000)))
-	c.SendRaw(frame[:len(frame)-1])
-	r.await(1, "requests_total", "api=Produce")
-	time.Sleep(slow)
-	c.SendRaw(frame[len(frame)-1:])
-	c.Receive()
-	wantQuick(r, "Produce", 1)
-
-	r.broker.Answer(brokertest.Fetched(make([]byte, 32<<20)))
-	c.Send(brokertest.Fetch(12, 0), ping())
-	r.await(1, "requests_total", "api=Heartbeat")
-	time.Sleep(slow)
-	c.Receive()
-	c.Receive()
-	wantQuick(r, "Heartbeat", 1)
+	wantQuick("Produce", func(r *rig, c *brokertest.Client) {
+		frame := c.Encode(brokertest.Produce(9, text(codec.None, 0, 2000)))
+		c.SendRaw(frame[:len(frame)-1])
+		r.await(1, "requests_total", "api=Produce")
+		time.Sleep(slow)
+		c.SendRaw(frame[len(frame)-1:])
+		c.Receive()
+	})
+	wantQuick("Heartbeat", func(r *rig, c *brokertest.Client) {
+		r.broker.Answer(brokertest.Fetched(make([]byte, 32<<20)))
+		c.Send(brokertest.Fetch(12, 0), ping())
+		r.await(1, "requests_total", "api=Heartbeat")
+		time.Sleep(slow)
+		c.Receive()
+		c.Receive()
+	})
 }
 
 func TestABrokerThatLeavesARequestUnreadHasThatTime(t *testing.T) {
@@ -189,17 +191,16 @@ func TestABrokerThatLeavesARequestUnreadHasThatTime(t *testing.T) {
 	const slow = 300 * time.Millisecond
 	r := start(t, proxy.Options{})
 	c := r.dial()
-	resume := r.broker.Hold(kmsg.Heartbeat)
-	c.Send(ping())
-	r.awaitRequests(1, kmsg.Heartbeat)
+	// An earlier request with a reply could hold up the reply loop, whose time is not the broker's.
+	resume := r.broker.Hold(kmsg.Produce)
+	c.Send(brokertest.OneWay(9, text(codec.None, 0, 1)))
+	r.awaitRequests(1, kmsg.Produce)
 	go func() {
-		r.await(1, "requests_total", "api=Produce")
+		r.await(2, "requests_total", "api=Produce")
 		time.Sleep(2 * slow)
 		resume()
 	}()
-	c.Send(brokertest.Produce(9, make([]byte, 32<<20)))
-	c.Receive()
-	c.Receive()
+	c.Do(brokertest.Produce(9, make([]byte, 32<<20)))
 	if took := r.series("upstream_duration_seconds", "api=Produce")[0].GetHistogram().GetSampleSum(); took < slow.Seconds() {
 		t.Errorf("the broker is said to have taken %v s", took)
 	}

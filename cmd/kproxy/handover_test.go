@@ -17,14 +17,7 @@ import (
 	"kproxy/internal/brokertest"
 )
 
-// freeAddress is not held, so another test could take it, if very rarely.
-func freeAddress(t *testing.T) string {
-	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, l.Close())
-	return l.Addr().String()
-}
+func freeAddress(t *testing.T) string { return fmt.Sprint("127.0.0.1:", brokertest.ReservePort(t)) }
 
 func TestAHandoverTakesEveryPortAndSystemdAlong(t *testing.T) {
 	broker, brokerPort := brokertest.Start(t, brokertest.Kafka4()), freeAddress(t)

@@ -46,7 +46,8 @@ func (b *broker) Produce(_ context.Context, req *kmsg.ProduceRequest) (*kmsg.Pro
 func startGroup(t *testing.T, maxWait time.Duration, b Sender) *Group {
 	pool := NewPool(t.Context(), Options{
 		Account: budget.NewAccount(64 << 20), MemoryBytes: 32 << 20, MaxBatchBytes: 1 << 20,
-		Metrics: metrics.New(nil, metrics.Options{}), Overdue: 250 * time.Millisecond, Idle: time.Minute, Patience: time.Minute,
+		Metrics:     metrics.New(nil, metrics.Options{}),
+		ConnectWait: time.Minute, Overdue: 250 * time.Millisecond, Idle: time.Minute, Patience: time.Minute,
 	})
 	t.Cleanup(pool.Wait)
 	group, _ := pool.Group(Key{Rule: rules.Merging{MaxWait: maxWait}}, &Producer{}, func() Sender { return b })

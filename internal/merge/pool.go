@@ -26,8 +26,6 @@ import (
 const (
 	// A group costs a goroutine, and a shared one a connection too.
 	ownGroupBytes, sharedGroupBytes = 16 << 10, 64 << 10
-	// connectWait is how long a new group's first writes wait for its connection.
-	connectWait = 250 * time.Millisecond
 	// maxOpened is the groups that one connection may start in an idle time.
 	maxOpened = 8
 	// maxLonely bounds the keys whose writes are known to be rare.
@@ -91,10 +89,11 @@ type Options struct {
 	// MaxBatchBytes bounds a merged batch before it is compressed.
 	MaxBatchBytes int
 	Metrics       *metrics.Metrics
+	// ConnectWait is how long a new group's first writes wait for its connection.
 	// Overdue is when a round trip has become slow, beyond what connecting took.
 	// Idle is when a group ends for want of writes. Patience is how long a broker
 	// gets for the writes of clients that may have left.
-	Overdue, Idle, Patience time.Duration
+	ConnectWait, Overdue, Idle, Patience time.Duration
 }
 
 // Pool is the groups of one proxy. It is safe for concurrent use.
@@ -137,7 +136,7 @@ func (p *Pool) Group(key Key, by *Producer, open func() Sender) (*Group, Reason)
 	default:
 		select {
 		case <-g.connected:
-		case <-time.After(connectWait - time.Since(g.created)):
+		case <-time.After(p.options.ConnectWait - time.Since(g.created)):
 			return nil, NoConnection
 		}
 	}
