@@ -139,8 +139,7 @@ func TestAnalyzePredictsTheDiskThatMergingWritesSaves(t *testing.T) {
 				proxy, start := kproxy.Start(t, cluster.Addr(), "rules: ["+f.Rule+"]"), diskBytes(t, cluster, p.Topic)
 				writeAtPace(t, proxy, p, writes, perSecond)
 				after = diskBytes(t, cluster, p.Topic) - start
-				// kproxy stops merging while a broker stalls, which one does on a crowded machine.
-				if n := proxy.Metric(t, "kproxy_merge_skipped_total reason=busy"); n > 0 {
+				if n := stalledWrites(t, proxy); n > 0 {
 					return fmt.Errorf("the broker was too slow for %v writes", n)
 				}
 				return nil

@@ -29,10 +29,7 @@ func writeBurst(t *testing.T, conn *kafka.Conn, p *kafka.Partition) (sent int, s
 	for range burstWrites {
 		kafka.MustSucceed(t, "a small write", kafka.Receive[*kmsg.ProduceResponse](conn).Topics[0].Partitions[0].ErrorCode)
 	}
-	if stored = p.Stored(t)[before:]; len(stored) >= burstWrites {
-		t.Fatalf("%d writes are stored as %d batches", burstWrites, len(stored))
-	}
-	return burstWrites * len(write), stored
+	return burstWrites * len(write), p.Stored(t)[before:]
 }
 
 // writeIdempotently sends one write that no rule merges. It returns its bytes, and what the broker stored.
@@ -61,9 +58,13 @@ func (s *scrapedProxy) produceUnderMergeRule(t *testing.T) int {
 // wantMergedWrites holds the merging panels to the batches in the broker's log.
 func wantMergedWrites(t *testing.T, s *scrapedProxy) {
 	t.Helper()
-	s.produceUnderMergeRule(t)
+	withoutStall(t, s.proxy, func() { s.produceUnderMergeRule(t) })
 	var stored float64
-	view := s.watch(t, func() { stored = float64(s.produceUnderMergeRule(t)) })
+	var view *grafanaView
+	withoutStall(t, s.proxy, func() { view = s.watch(t, func() { stored = float64(s.produceUnderMergeRule(t)) }) })
+	if stored >= burstWrites {
+		t.Fatalf("%d writes are stored as %v batches", burstWrites, stored)
+	}
 	screen, seconds := wantSavings(t, s, view), view.end.Sub(view.start).Seconds()
 	screen.want(t, "Records per batch", "before", recordsPerWrite)
 	screen.want(t, "Records per batch", "after", burstRecords/stored)

@@ -95,7 +95,7 @@ func mixedTraffic(t *testing.T, s *scrapedProxy) {
 	sampled := func(direction string) float64 {
 		return s.proxy.Metric(t, "kproxy_estimate_bytes_total codec=current direction="+direction)
 	}
-	s.produceUnderMergeRule(t)
+	withoutStall(t, s.proxy, func() { s.produceUnderMergeRule(t) })
 	conn := s.dial(t, currentKind)
 	conn.Send(kafka.FetchRequest(currentKind.fetch, s.partition, 1<<40)) // for an error from the broker
 	kafka.Receive[*kmsg.FetchResponse](conn)

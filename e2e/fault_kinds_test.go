@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"kproxy/e2e/internal/links"
+	"kproxy/e2e/internal/suite"
 )
 
 // A fault returns once there is proof that it has struck.
@@ -40,7 +41,8 @@ func (r *faultRig) awaitMergedWrites() {
 	const in, out = "kproxy_merge_batches_total peer=client", "kproxy_merge_batches_total peer=broker"
 	// The order of the scrapes errs on the safe side.
 	before := -r.proxy.Metric(r.t, out) + r.proxy.Metric(r.t, in)
-	r.proxy.WaitFor(r.t, func() error {
+	const longestRest = time.Minute // of a group whose broker was slow
+	suite.WaitUpTo(r.t, longestRest+suite.Patience, func() error {
 		if r.proxy.Metric(r.t, in)-r.proxy.Metric(r.t, out) <= before {
 			return errors.New("no more writes have been merged")
 		}

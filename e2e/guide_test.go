@@ -30,28 +30,27 @@ var (
 
 // guideReader does what docs/guide.md says, block by block.
 type guideReader struct {
-	t     *testing.T
-	dir   string
-	proxy *kproxy.Proxy
+	t         *testing.T
+	dir       string
+	proxy     *kproxy.Proxy
+	partition *kafka.Partition
 	// functions are the shell functions that the page has defined so far.
 	functions string
 	// shown and measured are the log's growth at each send: on the page, and in this run.
 	shown, measured []int
 }
 
-func TestTheGuideShrinksTheLogAndRollsBack(t *testing.T) {
-	t.Parallel()
-	tools.Require(t, "kcat")
-	tools.Require(t, "curl")
-	cluster := oneBroker(t)
-	p := cluster.CreateTopic(t, kafka.TopicSpec{Name: "clicks"})[0]
-	t.Cleanup(func() { cluster.DeleteTopic(t, p.Topic) })
-	r := &guideReader{t: t, dir: t.TempDir(), proxy: &kproxy.Proxy{
+// followGuide does so on a new topic.
+func followGuide(t *testing.T, cluster *kafka.Cluster) *guideReader {
+	t.Helper()
+	p := cluster.NewPartition(t)
+	r := &guideReader{t: t, dir: t.TempDir(), partition: p, proxy: &kproxy.Proxy{
 		Addr:  netip.AddrPortFrom(loopback.Localhost, loopback.Reserve(t)),
 		Admin: netip.AddrPortFrom(loopback.Localhost, loopback.Reserve(t)),
 	}}
 	r.proxy.Config = filepath.Join(r.dir, "kproxy.yaml")
 	page := strings.NewReplacer(
+		"clicks", p.Topic,
 		"127.0.0.1:9092", cluster.Addr().String(),
 		"127.0.0.1:9192", r.proxy.Addr.String(),
 		"127.0.0.1:9190", r.proxy.Admin.String(),
@@ -75,6 +74,22 @@ func TestTheGuideShrinksTheLogAndRollsBack(t *testing.T) {
 			t.Fatalf("the guide has a block that this test cannot run:\n%s", block[0])
 		}
 	}
+	return r
+}
+
+func TestTheGuideShrinksTheLogAndRollsBack(t *testing.T) {
+	t.Parallel()
+	tools.Require(t, "kcat")
+	tools.Require(t, "curl")
+	cluster := oneBroker(t)
+	var r *guideReader
+	suite.WaitUpTo(t, 3*suite.Patience, func() error {
+		r = followGuide(t, cluster)
+		if n := stalledWrites(t, r.proxy); n > 0 {
+			return fmt.Errorf("the broker was too slow for %v writes", n)
+		}
+		return nil
+	})
 	for _, text := range []string{"Busiest clients", "web-*", "Produced bytes that brokers took", "Merged writes"} {
 		wantOnPage(t, r.proxy, text)
 	}
@@ -96,7 +111,7 @@ func TestTheGuideShrinksTheLogAndRollsBack(t *testing.T) {
 	const recordsPerSend = 2000
 	compressed := make([]bool, len(sends))
 	var offset int
-	for _, b := range p.Stored(t) {
+	for _, b := range r.partition.Stored(t) {
 		if b.Codec == batch.Zstd {
 			compressed[offset/recordsPerSend] = true
 		}

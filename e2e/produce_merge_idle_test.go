@@ -24,19 +24,25 @@ func TestBusyMergedClientOutlivesTheBrokersIdleLimit(t *testing.T) {
 			wantEqual(t, w.name+" gets Metadata", w.Alive(), true)
 		}
 	}
+	// Writers that awaited each reply would be sent back to their own connections.
+	write := func() {
+		sendEach(l, writers)
+		round(l, writers)()
+	}
 	wantServed()
-	l.writeUntil(round(l, writers), acrossWriters)
+	l.writeUntil(write, acrossWriters)
 
 	// A direct connection that fell idle later shows when the broker has acted.
 	witness := kafka.Dial(t, cluster.Addr())
 	kafka.Do[*kmsg.MetadataResponse](witness, kafka.MetadataRequest(9))
 	suite.WaitFor(t, func() error {
-		if round(l, writers)(); !witness.Closed() {
+		if write(); !witness.Closed() {
 			return errors.New("the broker has closed no idle connection")
 		}
 		return nil
 	})
-	l.writeUntil(round(l, writers), acrossWriters)
+	l.writeUntil(write, acrossWriters)
 	wantServed()
+	wantEqual(t, "writes sent back as synchronous", proxy.Metric(t, "kproxy_merge_skipped_total reason=synchronous"), 0)
 	wantEqual(t, "dropped connections", droppedConnections(t, proxy), 0)
 }

@@ -12,6 +12,8 @@ import (
 
 	"kproxy/e2e/internal/batch"
 	"kproxy/e2e/internal/kafka"
+	"kproxy/e2e/internal/kproxy"
+	"kproxy/e2e/internal/suite"
 )
 
 // rawWriter is a connection that enters all that is acknowledged in a ledger, and never retries.
@@ -113,4 +115,23 @@ func keyedSample(n int) []batch.Record {
 		records[i].Key = fmt.Appendf(nil, "%s%.20s", r.Key, r.Value)
 	}
 	return records
+}
+
+// withoutStall repeats attempt until none of its writes has gone unmerged for a stalled broker.
+// kproxy stops merging when one takes a quarter of a second, which happens on a crowded machine.
+func withoutStall(t *testing.T, proxy *kproxy.Proxy, attempt func()) {
+	t.Helper()
+	suite.WaitFor(t, func() error {
+		before := stalledWrites(t, proxy)
+		attempt()
+		if n := stalledWrites(t, proxy) - before; n > 0 {
+			return fmt.Errorf("the broker was too slow for %v writes", n)
+		}
+		return nil
+	})
+}
+
+func stalledWrites(t *testing.T, proxy *kproxy.Proxy) float64 {
+	t.Helper()
+	return proxy.Metric(t, "kproxy_merge_skipped_total reason=busy") + proxy.Metric(t, "kproxy_merge_skipped_total reason=no_connection")
 }

@@ -267,10 +267,6 @@ func (c *Cluster) awaitBrokers(t testing.TB) {
 	}
 }
 
-// startPatience is longer than other waits: several JVMs that start at once on
-// two busy cores can take over a minute.
-const startPatience = 4 * suite.Patience
-
 func (b *Broker) awaitListening(t testing.TB, addr netip.AddrPort) {
 	t.Helper()
 	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
@@ -282,8 +278,8 @@ func (b *Broker) awaitListening(t testing.TB, addr netip.AddrPort) {
 		if exit := b.process.Exited(); exit != nil {
 			t.Fatal(exit)
 		}
-		if time.Since(start) > startPatience {
-			t.Fatalf("after %v: %v", startPatience, err)
+		if time.Since(start) > suite.StartPatience {
+			t.Fatalf("after %v: %v", suite.StartPatience, err)
 		}
 	}
 }

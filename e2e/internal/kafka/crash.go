@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kproxy/e2e/internal/suite"
 )
 
 // Kill ends a broker of a cluster that is not shared, with no warning. The others
@@ -24,7 +26,7 @@ func (c *Cluster) Revive(t testing.TB, id int32) {
 	b.run(t, c.options.Version)
 	b.awaitListening(t, b.Addr)
 	// Recovering its logs, on a busy machine, can take as long as a start.
-	for start := time.Now(); time.Since(start) < startPatience && b.process.Exited() == nil; time.Sleep(100 * time.Millisecond) {
+	for start := time.Now(); time.Since(start) < suite.StartPatience && b.process.Exited() == nil; time.Sleep(100 * time.Millisecond) {
 		if len(ask[*kmsg.MetadataResponse](t, c.Broker(1), MetadataRequest(9)).Brokers) == len(c.Brokers) {
 			break
 		}

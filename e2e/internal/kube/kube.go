@@ -62,7 +62,10 @@ func Start(t testing.TB) Server {
 		t.Fatal(err)
 	}
 	client := http.Client{Timeout: suite.Patience, Transport: &http.Transport{TLSClientConfig: ca.Client(admin), DisableKeepAlives: true}}
-	apiServer.WaitFor(t, func() error {
+	suite.WaitUpTo(t, suite.StartPatience, func() error {
+		if err := apiServer.Exited(); err != nil {
+			t.Fatal(err)
+		}
 		response, err := client.Get("https://" + addr.String() + "/readyz")
 		if err != nil {
 			return err

@@ -13,18 +13,27 @@ import (
 // a slow and busy machine.
 const Patience = 60 * time.Second
 
+// StartPatience is for servers to start: several JVMs at once on two busy cores can take over a minute.
+const StartPatience = 4 * Patience
+
 // WaitFor calls check until it returns nil, and fails the test with its last
 // error once Patience has run out.
 func WaitFor(t testing.TB, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	WaitUpTo(t, Patience, check)
+}
+
+// WaitUpTo is WaitFor with another limit.
+func WaitUpTo(t testing.TB, limit time.Duration, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(limit)
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			t.Fatalf("after %v: %v", Patience, err)
+			t.Fatalf("after %v: %v", limit, err)
 		}
 		time.Sleep(pause)
 	}
