@@ -70,10 +70,19 @@ func TestAHandoverTakesEveryPortAndSystemdAlong(t *testing.T) {
 	another := brokertest.Start(t, brokertest.Kafka4())
 	another.Answer(&kmsg.MetadataResponse{})
 	writeFile(t, filepath.Join(cmd.Dir, "k.yaml"), strings.Replace(config, broker.Addr(), broker.Addr()+","+another.Addr(), 1))
+	resume, writer := broker.Hold(kmsg.Produce), brokertest.Dial(t, brokerPort)
+	writer.Send(brokertest.Produce(9, nil))
+	brokertest.Eventually(t, "the broker has the write", func() bool { return len(broker.Requests(kmsg.Produce)) == 1 })
 	p.signal(syscall.SIGUSR2)
 	successor := p.awaitLog("listening").Pid
 	t.Cleanup(func() { _ = syscall.Kill(successor, syscall.SIGKILL) })
 	wantNotified(successor)
+
+	t.Log("no second handover while the old process awaits a reply")
+	must(t, syscall.Kill(successor, syscall.SIGUSR2))
+	p.awaitText("still draining")
+	resume()
+	writer.Receive()
 	p.expectExit(0)
 	wantServed()
 }
