@@ -95,6 +95,8 @@ def serve(producer: type[Session], consumer: type[Session]) -> None:
     """Answers requests until the end of the input."""
     kinds = {"producer": producer, "consumer": consumer}
     sessions: dict[int, Session] = {}
+    # Under PYTHONUNBUFFERED, sys.stdout drops the rest of a write that a signal cuts short.
+    replies = open(sys.stdout.fileno(), "w", closefd=False)
     for line in sys.stdin:
         request = json.loads(line)
         op, session = request["op"], request["session"]
@@ -111,7 +113,7 @@ def serve(producer: type[Session], consumer: type[Session]) -> None:
         except Exception as error:
             traceback.print_exc()
             reply = json.dumps({"error": repr(error)})
-        print(reply, flush=True)
+        print(reply, file=replies, flush=True)
 
 
 def _from_json(r: JSONRecord) -> Record:
