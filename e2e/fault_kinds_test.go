@@ -42,7 +42,7 @@ func (r *faultRig) awaitMergedWrites() {
 	// The order of the scrapes errs on the safe side.
 	before := -r.proxy.Metric(r.t, out) + r.proxy.Metric(r.t, in)
 	const longestRest = time.Minute // of a group whose broker was slow
-	suite.WaitUpTo(r.t, longestRest+suite.Patience, func() error {
+	r.proxy.WaitUpTo(r.t, longestRest+suite.Patience, func() error {
 		if r.proxy.Metric(r.t, in)-r.proxy.Metric(r.t, out) <= before {
 			return errors.New("no more writes have been merged")
 		}

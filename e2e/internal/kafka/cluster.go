@@ -15,7 +15,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -269,19 +268,13 @@ func (c *Cluster) awaitBrokers(t testing.TB) {
 
 func (b *Broker) awaitListening(t testing.TB, addr netip.AddrPort) {
 	t.Helper()
-	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
+	b.process.WaitUpTo(t, suite.StartPatience, func() error {
 		probe, err := net.Dial("tcp", addr.String())
 		if err == nil {
 			probe.Close()
-			return
 		}
-		if exit := b.process.Exited(); exit != nil {
-			t.Fatal(exit)
-		}
-		if time.Since(start) > suite.StartPatience {
-			t.Fatalf("after %v: %v", suite.StartPatience, err)
-		}
-	}
+		return err
+	})
 }
 
 // ask sends a broker one request on a connection of its own.

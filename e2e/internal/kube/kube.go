@@ -62,10 +62,7 @@ func Start(t testing.TB) Server {
 		t.Fatal(err)
 	}
 	client := http.Client{Timeout: suite.Patience, Transport: &http.Transport{TLSClientConfig: ca.Client(admin), DisableKeepAlives: true}}
-	suite.WaitUpTo(t, suite.StartPatience, func() error {
-		if err := apiServer.Exited(); err != nil {
-			t.Fatal(err)
-		}
+	apiServer.WaitUpTo(t, suite.StartPatience, func() error {
 		response, err := client.Get("https://" + addr.String() + "/readyz")
 		if err != nil {
 			return err

@@ -131,7 +131,13 @@ func (p *Process) Wait(t testing.TB) (status int) {
 // WaitFor is suite.WaitFor, but gives up as soon as the process ends.
 func (p *Process) WaitFor(t testing.TB, check func() error) {
 	t.Helper()
-	suite.WaitFor(t, func() error {
+	p.WaitUpTo(t, suite.Patience, check)
+}
+
+// WaitUpTo is WaitFor with another limit.
+func (p *Process) WaitUpTo(t testing.TB, limit time.Duration, check func() error) {
+	t.Helper()
+	suite.WaitUpTo(t, limit, func() error {
 		if err := p.Exited(); err != nil {
 			t.Fatal(err)
 		}
