@@ -139,10 +139,7 @@ func TestAnalyzePredictsTheDiskThatMergingWritesSaves(t *testing.T) {
 				proxy, start := kproxy.Start(t, cluster.Addr(), "rules: ["+f.Rule+"]"), diskBytes(t, cluster, p.Topic)
 				writeAtPace(t, proxy, p, writes, perSecond)
 				after = diskBytes(t, cluster, p.Topic) - start
-				if n := stalledWrites(t, proxy); n > 0 {
-					return fmt.Errorf("the broker was too slow for %v writes", n)
-				}
-				return nil
+				return stallSince(t, proxy, 0)
 			})
 			wantWithinATenth(t, "the saving", float64(f.Saving.DiskBytes), float64(before-after))
 		})

@@ -9,6 +9,7 @@ import (
 
 	"kproxy/e2e/internal/batch"
 	"kproxy/e2e/internal/kafka"
+	"kproxy/e2e/internal/kproxy"
 )
 
 const (
@@ -19,9 +20,10 @@ const (
 )
 
 // writeBurst sends small writes without waiting for their answers. It returns their bytes, and what the broker stored.
-func writeBurst(t *testing.T, conn *kafka.Conn, p *kafka.Partition) (sent int, stored []batch.Batch) {
+// Unless the broker stalls, some must be merged.
+func writeBurst(t *testing.T, proxy *kproxy.Proxy, conn *kafka.Conn, p *kafka.Partition) (sent int, stored []batch.Batch) {
 	t.Helper()
-	before := len(p.Stored(t))
+	before, stalled := len(p.Stored(t)), stalledWrites(t, proxy)
 	write := batch.New(batch.V2, batch.None, batch.Sample(recordsPerWrite)).Encode()
 	for range burstWrites {
 		conn.Send(kafka.ProduceRequest(9, p, write))
@@ -29,7 +31,10 @@ func writeBurst(t *testing.T, conn *kafka.Conn, p *kafka.Partition) (sent int, s
 	for range burstWrites {
 		kafka.MustSucceed(t, "a small write", kafka.Receive[*kmsg.ProduceResponse](conn).Topics[0].Partitions[0].ErrorCode)
 	}
-	return burstWrites * len(write), p.Stored(t)[before:]
+	if stored = p.Stored(t)[before:]; len(stored) >= burstWrites && stallSince(t, proxy, stalled) == nil {
+		t.Fatalf("%d writes are stored as %d batches", burstWrites, len(stored))
+	}
+	return burstWrites * len(write), stored
 }
 
 // writeIdempotently sends one write that no rule merges. It returns its bytes, and what the broker stored.
@@ -48,7 +53,7 @@ func (s *scrapedProxy) produceUnderMergeRule(t *testing.T) int {
 	t.Helper()
 	conn := s.dial(t, clientKind{id: burstClient})
 	defer conn.Close()
-	sent, merged := writeBurst(t, conn, s.partition)
+	sent, merged := writeBurst(t, s.proxy, conn, s.partition)
 	s.produced.add(sent, batch.Size(merged))
 	sent, alone := writeIdempotently(t, conn, s.cluster, s.partition)
 	s.produced.add(sent, batch.Size(alone))
@@ -62,9 +67,6 @@ func wantMergedWrites(t *testing.T, s *scrapedProxy) {
 	var stored float64
 	var view *grafanaView
 	withoutStall(t, s.proxy, func() { view = s.watch(t, func() { stored = float64(s.produceUnderMergeRule(t)) }) })
-	if stored >= burstWrites {
-		t.Fatalf("%d writes are stored as %v batches", burstWrites, stored)
-	}
 	screen, seconds := wantSavings(t, s, view), view.end.Sub(view.start).Seconds()
 	screen.want(t, "Records per batch", "before", recordsPerWrite)
 	screen.want(t, "Records per batch", "after", burstRecords/stored)

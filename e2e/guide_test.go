@@ -85,10 +85,7 @@ func TestTheGuideShrinksTheLogAndRollsBack(t *testing.T) {
 	var r *guideReader
 	suite.WaitUpTo(t, 3*suite.Patience, func() error {
 		r = followGuide(t, cluster)
-		if n := stalledWrites(t, r.proxy); n > 0 {
-			return fmt.Errorf("the broker was too slow for %v writes", n)
-		}
-		return nil
+		return stallSince(t, r.proxy, 0)
 	})
 	for _, text := range []string{"Busiest clients", "web-*", "Produced bytes that brokers took", "Merged writes"} {
 		wantOnPage(t, r.proxy, text)

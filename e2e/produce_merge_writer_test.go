@@ -124,11 +124,17 @@ func withoutStall(t *testing.T, proxy *kproxy.Proxy, attempt func()) {
 	suite.WaitFor(t, func() error {
 		before := stalledWrites(t, proxy)
 		attempt()
-		if n := stalledWrites(t, proxy) - before; n > 0 {
-			return fmt.Errorf("the broker was too slow for %v writes", n)
-		}
-		return nil
+		return stallSince(t, proxy, before)
 	})
+}
+
+// stallSince returns an error if stalledWrites has risen above before.
+func stallSince(t *testing.T, proxy *kproxy.Proxy, before float64) error {
+	t.Helper()
+	if n := stalledWrites(t, proxy) - before; n > 0 {
+		return fmt.Errorf("the broker was too slow for %v writes", n)
+	}
+	return nil
 }
 
 func stalledWrites(t *testing.T, proxy *kproxy.Proxy) float64 {

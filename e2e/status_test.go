@@ -74,12 +74,9 @@ func TestStatusPageFollowsKproxyInABrowser(t *testing.T) {
 	}
 	small := kafka.Dial(t, proxy.Addr)
 	small.ClientID = new(burstClient)
-	withoutStall(t, proxy, func() { writeBurst(t, small, p) })
+	withoutStall(t, proxy, func() { writeBurst(t, proxy, small, p) })
 	writeIdempotently(t, small, cluster, p)
 	in, out := proxy.Metric(t, "kproxy_merge_batches_total peer=client"), proxy.Metric(t, "kproxy_merge_batches_total peer=broker")
-	if out >= in {
-		t.Errorf("%v writes were merged into %v batches", in, out)
-	}
 	awaitText(t, tab, "#merging", fmt.Sprintf("%d → ", recordsPerWrite), "records per batch",
 		fmt.Sprintf("%v from clients, %v to brokers", in, out), "1 The producer is idempotent.", "linger.ms")
 
